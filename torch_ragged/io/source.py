@@ -1,0 +1,76 @@
+"""What the executor asks of anything that holds rows."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from torch_ragged.plan.groups import Groups
+from torch_ragged.schema import Schema
+from torch_ragged.table import Table
+
+
+class Source(ABC):
+    """Rows in row groups of known size. Sources are shared by threads and pickled for workers.
+
+    `columns` are always names from `schema` whose fields have no `problem`.
+    """
+
+    schema: Schema
+    threads: int | None = None  # as the user asked; None shares out the machine's cores
+    concurrent_reads: int = 0  # above 0, reads mostly wait, and this many should be in flight
+
+    @abstractmethod
+    def groups(self, columns: Sequence[str]) -> Groups:
+        """The row groups' sizes when only `columns` are read."""
+
+    @abstractmethod
+    def read(
+        self, group: int, columns: Sequence[str], start: int, stop: int, chunk_rows: int
+    ) -> Iterator[Table]:
+        """A cursor: rows `start:stop` of one group, in order, as a generator of tables.
+
+        Tables should hold about `chunk_rows` rows, or fewer to stay within a few MB. Empty ones
+        may be yielded while skipping, so that the caller can give up. Closing the generator
+        releases its file.
+        """
+
+    @abstractmethod
+    def identity(self) -> dict[str, str]:
+        """What a saved state checks, as a few short entries such as `{"files": digest}`.
+
+        It differs for other data or another order of rows, and not for a copy of the same data.
+        """
+
+    @abstractmethod
+    def __repr__(self) -> str:
+        """The call that made this source, such as `read_parquet('train/')`."""
+
+    def prepare(self, columns: Sequence[str]) -> None:  # noqa: B027
+        """Do slow one-time work now, before worker processes would each do it."""
+
+    def resident(self, columns: Sequence[str]) -> Table | None:
+        """All groups as one table, if the source keeps them so. Windows then need no copy."""
+        return None
+
+    def stored_lengths(self, column: str) -> np.ndarray | None:
+        """A list column's row lengths, if an earlier run left them with `store_lengths`."""
+        return None
+
+    def store_lengths(self, column: str, lengths: np.ndarray) -> None:  # noqa: B027
+        """Keep a scan's result for later runs, if this source has a place for it."""
+
+
+class Stream(ABC):
+    """Rows of unknown number that can only be read from the start. `schema` may read a few."""
+
+    @property
+    @abstractmethod
+    def schema(self) -> Schema: ...
+
+    @abstractmethod
+    def read(self, columns: Sequence[str]) -> Iterator[Table]:
+        """One pass, as a generator of tables of any size."""
+
+    @abstractmethod
+    def __repr__(self) -> str: ...

@@ -1,0 +1,141 @@
+"""Decoded columns on their way from a source to a batch.
+
+A column is an array `[rows, *shape]`, a `Text`, or a `Lists` of any column. Nothing here is ever
+written to, so columns may be read-only views of Arrow memory or of a cache. Every array is
+C-contiguous, and every index array is int64.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Union
+
+import numpy as np
+
+from torch_ragged.ops import cpu
+
+Column = Union[np.ndarray, "Lists", "Text"]
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Lists:
+    """Row `i` is `values[starts[i]:stops[i]]`. Shuffling and slicing change only those two.
+
+    `offsets` is set while the rows still lie end to end. It need not start at 0.
+    """
+
+    values: Any
+    starts: np.ndarray
+    stops: np.ndarray
+    offsets: np.ndarray | None = None
+
+    @classmethod
+    def from_offsets(cls, values: Column, offsets: np.ndarray) -> "Lists":
+        return cls(values, offsets[:-1], offsets[1:], offsets)
+
+    def __len__(self) -> int:
+        return len(self.starts)
+
+    def __getitem__(self, rows: slice) -> "Lists":
+        start, stop, _ = rows.indices(len(self))
+        offsets = None if self.offsets is None else self.offsets[start : stop + 1]
+        return Lists(self.values, self.starts[rows], self.stops[rows], offsets)
+
+    @property
+    def lengths(self) -> np.ndarray:
+        return self.stops - self.starts
+
+    def flatten(self) -> tuple[Any, np.ndarray]:
+        """Just the rows' items, end to end, and offsets from 0. The items may be a view."""
+        if self.offsets is not None:
+            first, last = self.offsets[0], self.offsets[-1]
+            return self.values[first:last], self.offsets - first if first else self.offsets
+        offsets = cpu.offsets_of(self.starts, self.stops)
+        if isinstance(self.values, np.ndarray):
+            return cpu.compact(self.values, self.starts, self.stops, offsets), offsets
+        return take(self.values, cpu.positions(self.starts, self.stops, offsets, False)), offsets
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Text:
+    """Strings or binary values as lists of uint8. `nulls` is a bool array, or None if none is null."""
+
+    data: Lists
+    nulls: np.ndarray | None = None
+
+    def __len__(self) -> int:
+        return len(self.data)
+
+    def __getitem__(self, rows: slice) -> "Text":
+        return Text(self.data[rows], None if self.nulls is None else self.nulls[rows])
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Table:
+    """Columns of equal length. `row_ids`, the rows' numbers in their source, is set on request."""
+
+    columns: dict[str, Any]
+    num_rows: int
+    row_ids: np.ndarray | None = None
+
+    def __len__(self) -> int:
+        return self.num_rows
+
+    def __getitem__(self, rows: slice) -> "Table":
+        return Table(
+            {name: column[rows] for name, column in self.columns.items()},
+            len(range(*rows.indices(self.num_rows))),
+            None if self.row_ids is None else self.row_ids[rows],
+        )
+
+    def with_columns(self, columns: dict[str, Any]) -> "Table":
+        """The same rows with these columns in place of the present ones."""
+        return replace(self, columns=columns)
+
+
+def take(column: Any, rows: np.ndarray) -> Any:
+    """The given rows of a column. The items of lists and text are not copied."""
+    if isinstance(column, Lists):
+        return Lists(column.values, cpu.take(column.starts, rows), cpu.take(column.stops, rows))
+    if isinstance(column, Text):
+        nulls = None if column.nulls is None else cpu.take(column.nulls, rows)
+        return Text(take(column.data, rows), nulls)
+    return cpu.take(column, rows)
+
+
+def concat(parts: Sequence[Any]) -> Any:
+    """One column from several of the same type. A single part is returned as it is."""
+    first = parts[0]
+    if len(parts) == 1:
+        return first
+    if isinstance(first, Lists):
+        items, offsets = zip(*(part.flatten() for part in parts), strict=True)
+        bases = np.cumsum([0] + [len(part) for part in items])
+        joined = [inner[:-1] + base for inner, base in zip(offsets, bases, strict=False)]
+        return Lists.from_offsets(concat(items), np.concatenate([*joined, bases[-1:]]))
+    if isinstance(first, Text):
+        data = concat([part.data for part in parts])
+        if all(part.nulls is None for part in parts):
+            return Text(data)
+        nulls = [np.zeros(len(p), bool) if p.nulls is None else p.nulls for p in parts]
+        return Text(data, np.concatenate(nulls))
+    out = cpu.empty((sum(map(len, parts)), *first.shape[1:]), first.dtype)
+    return np.concatenate(parts, out=out, casting="no")
+
+
+def concat_tables(tables: Sequence[Table]) -> Table:
+    if len(tables) == 1:
+        return tables[0]
+    columns = {name: concat([t.columns[name] for t in tables]) for name in tables[0].columns}
+    row_ids = None if tables[0].row_ids is None else concat([t.row_ids for t in tables])
+    return Table(columns, sum(map(len, tables)), row_ids)
+
+
+def nbytes(column: Any) -> int:
+    """Roughly the bytes that a column's rows hold, without looking at every row of inner lists."""
+    if isinstance(column, Text):
+        return nbytes(column.data)
+    if isinstance(column, Lists):
+        items = int(column.stops.sum() - column.starts.sum())
+        sample = column.values[:1024]
+        return 8 * len(column) + items * nbytes(sample) // max(len(sample), 1)
+    return int(column.nbytes)
