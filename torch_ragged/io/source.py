@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -17,6 +18,7 @@ class Source(ABC):
     """
 
     schema: Schema
+    fill_null: Any = None  # as the user gave it, for `convert`
     threads: int | None = None  # as the user asked; None shares out the machine's cores
     concurrent_reads: int = 0  # above 0, reads mostly wait, and this many should be in flight
 
@@ -61,16 +63,26 @@ class Source(ABC):
         """Keep a scan's result for later runs, if this source has a place for it."""
 
 
-class Stream(ABC):
-    """Rows of unknown number that can only be read from the start. `schema` may read a few."""
+class StreamPass(ABC):
+    """One pass over a `Stream`. Its schema is known once it is open."""
 
-    @property
-    @abstractmethod
-    def schema(self) -> Schema: ...
+    schema: Schema
 
     @abstractmethod
     def read(self, columns: Sequence[str]) -> Iterator[Table]:
-        """One pass, as a generator of tables of any size."""
+        """All of the pass's rows, as tables of any size. Called at most once."""
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+
+class Stream(ABC):
+    """Rows of unknown number that can only be read from the start."""
+
+    fill_null: Any = None
+
+    @abstractmethod
+    def open(self) -> StreamPass: ...
 
     @abstractmethod
     def __repr__(self) -> str: ...
