@@ -93,6 +93,11 @@ def positions(starts: np.ndarray, stops: np.ndarray, slots: Slots, left: bool) -
     return out
 
 
+def summarize(offsets: np.ndarray) -> tuple[int, int, int]:
+    """The first offset, the last, and the longest row: -1 if the offsets ever fall."""
+    return _summarize(offsets)
+
+
 def _unpack(slots: Slots, rows: int) -> tuple[int, np.ndarray, int]:
     if isinstance(slots, np.ndarray):
         return 0, slots, int(slots[-1])
@@ -211,3 +216,12 @@ def _positions(starts: Any, stops: Any, width: int, offsets: Any, left: bool, ou
         to = end - count if left else begin
         for item in range(count):
             out[to + item] = starts[row] + item
+
+
+@kernel(INTS)
+def _summarize(offsets: Any) -> tuple[int, int, int]:
+    longest, falls = 0, False
+    for row in range(len(offsets) - 1):
+        longest = max(longest, offsets[row + 1] - offsets[row])
+        falls |= offsets[row + 1] < offsets[row]
+    return offsets[0], offsets[-1], -1 if falls else longest

@@ -1,0 +1,68 @@
+"""Offsets from callers are checked here, once, before any kernel trusts them."""
+
+from typing import Any
+
+import torch
+
+from torch_ragged.ops import cpu
+
+_RULE = "offsets must hold one entry more than there are rows, rising from 0 to len(values)"
+
+
+def check_form(offsets: Any) -> None:
+    """What can be known without reading the entries."""
+    if not isinstance(offsets, torch.Tensor):
+        raise TypeError(f"offsets must be a tensor, not {type(offsets).__name__}")
+    if offsets.dtype not in (torch.int64, torch.int32):
+        raise TypeError(f"offsets must be int64 or int32, not {offsets.dtype}")
+    if offsets.dim() != 1 or offsets.shape[0] == 0:
+        raise ValueError(f"{_RULE}, but their shape is {list(offsets.shape)}")
+
+
+def measure(offsets: torch.Tensor, items: int | None = None) -> tuple[int, int]:
+    """The number of items and the longest row; a ValueError if the offsets are malformed.
+
+    On a GPU this waits for the device, once.
+    """
+    offsets = as_index(offsets)
+    if offsets.is_cpu:
+        first, last, longest = cpu.summarize(offsets.numpy())
+    else:
+        first, last, longest = summarize(offsets).tolist()
+    if first != 0:
+        raise ValueError(f"{_RULE}, but they start at {first}")
+    if longest < 0:
+        row = int((offsets[1:] < offsets[:-1]).nonzero()[0])
+        start, stop = offsets[row : row + 2].tolist()
+        raise ValueError(f"{_RULE}, but they fall from {start} to {stop} at row {row}")
+    if items is not None and last != items:
+        raise ValueError(f"{_RULE}, but they end at {last} and there are {items} values")
+    return last, longest
+
+
+def assert_on_device(offsets: torch.Tensor, items: int, max_len: int) -> None:
+    """The checks of `measure` and a limit on rows, as a device-side assertion. Nothing waits."""
+    first, last, longest = summarize(offsets)
+    torch._assert_async(
+        (first == 0) & (last == items) & (longest >= 0) & (longest <= max_len),
+        f"{_RULE}, and no row may be longer than max_len unless keep is given",
+    )
+
+
+def summarize(offsets: torch.Tensor) -> torch.Tensor:
+    """`cpu.summarize` as a tensor on the device of `offsets`."""
+    starts, stops = offsets[:-1], offsets[1:]
+    if len(starts) == 0:
+        return torch.cat([offsets, offsets, torch.zeros_like(offsets)])
+    # Compared, not subtracted: a difference of wild entries can wrap round to a positive length.
+    longest = (stops - starts).max().masked_fill((stops < starts).any(), -1)
+    return torch.stack([offsets[0], offsets[-1], longest])
+
+
+def as_index(tensor: torch.Tensor) -> torch.Tensor:
+    """As kernels take index arrays: int64 and contiguous."""
+    return (tensor if tensor.dtype == torch.int64 else tensor.long()).contiguous()
+
+
+def from_lengths(lengths: torch.Tensor) -> torch.Tensor:
+    return torch.nn.functional.pad(lengths.cumsum(0), (1, 0))
