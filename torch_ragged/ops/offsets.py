@@ -9,14 +9,30 @@ from torch_ragged.ops import cpu
 _RULE = "offsets must hold one entry more than there are rows, rising from 0 to len(values)"
 
 
+def check_index(name: str, index: Any) -> None:
+    if not isinstance(index, torch.Tensor):
+        raise TypeError(f"{name} must be a tensor, not {type(index).__name__}")
+    if index.dtype not in (torch.int64, torch.int32):
+        raise TypeError(f"{name} must be int64 or int32, not {index.dtype}")
+
+
 def check_form(offsets: Any) -> None:
     """What can be known without reading the entries."""
-    if not isinstance(offsets, torch.Tensor):
-        raise TypeError(f"offsets must be a tensor, not {type(offsets).__name__}")
-    if offsets.dtype not in (torch.int64, torch.int32):
-        raise TypeError(f"offsets must be int64 or int32, not {offsets.dtype}")
-    if offsets.dim() != 1 or offsets.shape[0] == 0:
+    check_index("offsets", offsets)
+    if offsets.dim() != 1 or offsets.numel() == 0:
         raise ValueError(f"{_RULE}, but their shape is {list(offsets.shape)}")
+
+
+def check_pair(values: Any, offsets: Any) -> None:
+    if not isinstance(values, torch.Tensor):
+        raise TypeError(f"values must be a tensor or a CuPy array, not {type(values).__name__}")
+    check_form(offsets)
+    if values.dim() == 0 or values.layout != torch.strided:
+        raise ValueError("values must be a dense tensor with at least one dimension")
+    if values.device != offsets.device:
+        raise ValueError(
+            f"values are on {values.device} but offsets on {offsets.device}: move them together"
+        )
 
 
 def measure(offsets: torch.Tensor, items: int | None = None) -> tuple[int, int]:
