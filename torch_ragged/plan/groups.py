@@ -1,6 +1,7 @@
 """All that the plan knows about the data."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -16,3 +17,12 @@ class Groups:
     rows: np.ndarray  # exact, after any filter
     nbytes: np.ndarray  # about what those rows take once decoded
     cursor_bytes: np.ndarray  # about what it costs to hold the group open, part read
+
+    @cached_property
+    def first_row(self) -> np.ndarray:
+        """The number of each group's first row in the source, and then the number of rows."""
+        return np.concatenate([[0], np.cumsum(self.rows)]).astype(np.int64)
+
+    @property
+    def num_rows(self) -> int:
+        return int(self.first_row[-1])

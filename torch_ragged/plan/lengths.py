@@ -1,0 +1,81 @@
+"""Grouping rows by their lengths: for `by=` and `max_tokens=`."""
+
+import heapq
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from torch_ragged.jit import INT, INTS, OUT_INTS, kernel
+from torch_ragged.plan.groups import Groups
+from torch_ragged.plan.random import derive_seed, permutation
+from torch_ragged.plan.spans import Selection, Span, Window
+
+
+@dataclass(frozen=True, eq=False)
+class RowLengths:
+    """The length of every row of the source, in one column."""
+
+    groups: Groups
+    lengths: np.ndarray
+
+    def of(self, window: Window, selection: Selection) -> np.ndarray:
+        return self.lengths[window.pieces.row_ids(self.groups)][selection.rows].astype(np.int64)
+
+    def of_span(self, span: Span) -> np.ndarray:
+        return self.of(span.window, span.select())
+
+
+def longest_first(lengths: np.ndarray) -> np.ndarray:
+    """A stable argsort, descending. Sorting packed keys is several times faster than argsort."""
+    keys = (lengths.max(initial=0) - lengths) << 32 | np.arange(len(lengths))
+    keys.sort()
+    return keys & 0xFFFFFFFF
+
+
+def batch_order(span: Span, batches: int) -> np.ndarray:
+    """The order in which a span's batches are served: shuffled if its rows are."""
+    if span.window.seed is None:
+        return np.arange(batches)
+    return permutation(batches, derive_seed(span.window.seed, "batches", span.start, span.stop))
+
+
+def regroup(span: Span, lengths: RowLengths, sizes: np.ndarray, order: np.ndarray) -> Span:
+    """Sort a span by length, cut it into batches of `sizes`, and put those in `order`."""
+
+    def rearrange(selection: Selection) -> Selection:
+        rows = selection.rows[longest_first(lengths.of(span.window, selection))]
+        moved = sizes[order]
+        shifts = (np.cumsum(sizes) - sizes)[order] - (np.cumsum(moved) - moved)
+        return Selection(rows[shifts.repeat(moved) + np.arange(len(rows))])
+
+    return span.rearranged(rearrange)
+
+
+def token_batch_sizes(lengths: np.ndarray, max_tokens: int) -> np.ndarray:
+    """Sizes of the fewest batches, longest rows first, that keep rows × longest within the cap."""
+    sizes = np.empty(len(lengths), np.int64)
+    return sizes[: _fill_batches(np.sort(lengths), max_tokens, sizes)].copy()
+
+
+def split_batches(sizes: np.ndarray, steps: int) -> np.ndarray:
+    """The same rows in `steps` batches, by splitting the largest. There must be enough rows."""
+    parts = np.ones(len(sizes), np.int64)
+    largest = [(-float(size), batch) for batch, size in enumerate(sizes.tolist())]
+    heapq.heapify(largest)
+    for _ in range(steps - len(sizes)):
+        batch = largest[0][1]
+        parts[batch] += 1
+        heapq.heapreplace(largest, (-sizes[batch] / parts[batch], batch))
+    part = np.arange(steps) - (np.cumsum(parts) - parts).repeat(parts)
+    return (sizes.repeat(parts) + part) // parts.repeat(parts)
+
+
+@kernel(INTS, INT, OUT_INTS)
+def _fill_batches(ascending: Any, max_tokens: int, sizes: Any) -> int:
+    left, batches = len(ascending), 0
+    while left:
+        sizes[batches] = min(left, max(1, max_tokens // max(1, ascending[left - 1])))
+        left -= sizes[batches]
+        batches += 1
+    return batches

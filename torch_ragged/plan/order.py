@@ -1,0 +1,52 @@
+"""The order in which an epoch meets the row groups."""
+
+import numpy as np
+
+from torch_ragged.plan.groups import Groups
+from torch_ragged.plan.pieces import Pieces
+from torch_ragged.plan.random import coin_flips, derive_seed
+
+_SAMPLE_BLOCKS = 32
+
+
+def epoch_order(groups: Groups, ids: np.ndarray, rows: int, world: int, seed: int | None) -> Pieces:
+    """`rows` rows from the groups `ids`, going round again if they hold fewer."""
+    stored = Pieces.whole(groups, ids)
+    if rows == 0:
+        return stored[:0]
+    rounds = []
+    for number, done in enumerate(range(0, rows, stored.num_rows)):
+        wanted = min(rows - done, stored.num_rows)
+        order = stored
+        if seed is not None:
+            order = _shuffled(stored, wanted, world, derive_seed(seed, "round", number))
+        rounds.append(order.rows(0, wanted))
+    return Pieces.concat(rounds).with_own_cursors()
+
+
+def _shuffled(stored: Pieces, wanted: int, world: int, seed: int) -> Pieces:
+    if wanted < stored.num_rows and len(stored) < _SAMPLE_BLOCKS:
+        # A sample of a few large groups should still come from all over them.
+        stored = stored.split(-(-_SAMPLE_BLOCKS // len(stored))).nonempty()
+    order = stored[spread(len(stored), seed)]
+    if len(order) >= world:
+        return order
+    # Ranks share groups. Start anywhere, or each rank would get the same rows in every epoch.
+    turn = derive_seed(seed, "turn") % order.num_rows
+    return Pieces.concat([order.rows(turn, order.num_rows), order.rows(0, turn)])
+
+
+def spread(count: int, seed: int) -> np.ndarray:
+    """A random order of `range(count)` in which every run of neighbours covers the range evenly.
+
+    Halve the range again and again, and at each fork flip a coin for the half that is visited on
+    even turns. On sorted data a window of such groups is far closer to the whole than a random one.
+    """
+    turns = np.zeros(1, np.int64)
+    while len(turns) < count:
+        level = len(turns)
+        flips = coin_flips(level, derive_seed(seed, "spread", level))
+        turns = np.stack([turns + flips * level, turns + (1 - flips) * level], axis=1).ravel()
+    visited = np.full(len(turns), -1)
+    visited[turns[np.arange(count) * len(turns) // max(count, 1)]] = np.arange(count)
+    return visited[visited >= 0]
