@@ -19,7 +19,7 @@ class Batching:
 
 @dataclass(frozen=True, eq=False)
 class Cuts:
-    """`counts[i]` batches of `sizes[i]` rows, for each `i` in turn: small however long the epoch."""
+    """`counts[i]` batches of `sizes[i]` rows, for each `i` in turn: small for any epoch."""
 
     sizes: np.ndarray
     counts: np.ndarray
@@ -33,7 +33,9 @@ class Cuts:
     @classmethod
     def concat(cls, parts: Sequence["Cuts"]) -> "Cuts":
         parts = [cls.of([]), *parts]
-        return cls(np.concatenate([p.sizes for p in parts]), np.concatenate([p.counts for p in parts]))
+        return cls(
+            np.concatenate([p.sizes for p in parts]), np.concatenate([p.counts for p in parts])
+        )
 
     @cached_property
     def _steps(self) -> np.ndarray:

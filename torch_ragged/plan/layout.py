@@ -93,7 +93,9 @@ class EpochWindows:
         """Each source is read as it would be alone; a window takes the next rows of each."""
         counts = [portion.rows for portion in self._portions]
         firsts, lasts = taken_before(start, counts), taken_before(stop, counts)
-        mine = [order.rows(*bounds) for order, *bounds in zip(self._orders, firsts, lasts, strict=True)]
+        mine = [
+            order.rows(*bounds) for order, *bounds in zip(self._orders, firsts, lasts, strict=True)
+        ]
         sizes = [int(pieces.nbytes(self._layout.groups).sum()) for pieces in mine]
         total = max(1, sum(sizes))
         readings = [

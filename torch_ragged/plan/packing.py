@@ -89,7 +89,11 @@ def _assign(sizes: Any, capacity: int, pack_of: Any) -> int:
                 node = 2 * node + (not marked[2 * node])
             room = node - leaves
             chosen, top[room] = top[room], below[top[room]]
-            while node and top[room] < 0 and (node >= leaves or not marked[2 * node] | marked[2 * node + 1]):
+            while (
+                node
+                and top[room] < 0
+                and (node >= leaves or not marked[2 * node] | marked[2 * node + 1])
+            ):
                 marked[node] = False
                 node //= 2
         else:

@@ -61,7 +61,9 @@ class Pieces:
 
     def split(self, parts: int) -> "Pieces":
         """Each piece as `parts` equal ones in a row. Some may be empty."""
-        bounds = self.start[:, None] + (self.stop - self.start)[:, None] * np.arange(parts + 1) // parts
+        bounds = (
+            self.start[:, None] + (self.stop - self.start)[:, None] * np.arange(parts + 1) // parts
+        )
         starts, stops = bounds[:, :-1].ravel(), bounds[:, 1:].ravel()
         return Pieces(self.group.repeat(parts), starts, stops, self.cursor.repeat(parts))
 

@@ -90,7 +90,9 @@ class Planner:
         if lengths and topology.batching.max_tokens:
             return TokenDeal(spans, topology, lengths)
         if self._packing and topology.even:
-            spans = unpack_some(spans, max(0, even_steps(spans.num_rows, topology) * world - spans.num_rows))
+            spans = unpack_some(
+                spans, max(0, even_steps(spans.num_rows, topology) * world - spans.num_rows)
+            )
 
         def share(rank: int) -> Spans:
             return spans.rows(*share_of(rank, world, spans.num_rows))
@@ -116,4 +118,6 @@ def _unread(deal: Deal, leg: Leg) -> Spans:
 def _rows_of(batches: list[range], spans: Spans, cuts: Cuts) -> Iterator[Span]:
     for part in batches:
         if part:
-            yield from spans.rows(int(cuts.rows_before(part.start)), int(cuts.rows_before(part.stop)))
+            yield from spans.rows(
+                int(cuts.rows_before(part.start)), int(cuts.rows_before(part.stop))
+            )

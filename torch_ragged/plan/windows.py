@@ -42,7 +42,7 @@ def shuffled_windows(
     while first < len(pieces):
         whole = _how_many_fit(ends, first, buffer_bytes)
         cursors = min(_STRETCHES, max(1, _how_many_fit(cursor_ends, first, cursor_budget)))
-        # Cursors cost time, so they have to earn it. Rounds are evened out to avoid a thin last one.
+        # Cursors cost time, so they have to earn it. Even rounds avoid a thin last one.
         left = len(pieces) - first
         count = _parts(left, _parts(left, cursors if cursors >= 2 * whole else whole))
         round_, nbytes = pieces[first : first + count], int(ends[first + count] - ends[first])
