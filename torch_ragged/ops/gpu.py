@@ -3,14 +3,12 @@
 Index arrays are contiguous int64 tensors on the device of the values. Work goes to that device's
 current stream and nothing waits for it, so sizes that `cpu.py` reads from an index array come from
 the caller: `total` is `slots[-1]` or `offsets[-1]`, and `widest`, if known, is at least the biggest
-slot, which can save a launch.
+slot, which lets more programs share a freak row.
 
 Importing this module imports Triton.
 """
 
 import math
-from collections.abc import Iterator
-from typing import Any
 
 import torch
 
@@ -20,16 +18,14 @@ try:
     from torch_ragged.ops import triton_kernels as kernels
 except ModuleNotFoundError as error:
     raise ImportError(
-        "Ragged data on a GPU needs Triton: pip install 'torch-ragged[triton]', "
+        "Ragged data on a GPU needs Triton: pip install triton, "
         "or install a CUDA build of torch for Linux, which brings it."
     ) from error
 
 Slots = int | torch.Tensor
 
-# (most places in a typical slot, rows of a tile, columns of a tile). With four warps, each thread
-# has eight accesses in flight. These are all the shapes there are, so compiling soon ends.
-TILES = ((8, 128, 8), (160, 32, 32), (math.inf, 4, 256))
-TAIL_TILE = (1, 1024)
+_CHUNKS = 8  # a program's share: enough to repay reading its rows, and few enough to fill a device
+_FREAK_CHUNKS, _FREAK_PARTS = 64, 64  # the same for the widest row; other blocks' spare parts idle
 
 
 def empty(shape: tuple[int, ...], like: torch.Tensor) -> torch.Tensor:
@@ -55,8 +51,9 @@ def pad(
         total = rows * width
     elif total is None:
         raise TypeError("slots given as offsets need total=, their last entry")
+    total = int(total)  # Triton refuses NumPy's integers
     out = empty((total, *values.shape[1:]), values)
-    if out.numel() == 0:
+    if out.numel() == 0 or rows == 0:
         return out
 
     values = values.contiguous()
@@ -64,14 +61,13 @@ def pad(
     place_bytes = math.gcd(16, item_bytes, values.data_ptr())
     word, places = WORDS[min(place_bytes, 8)], item_bytes // place_bytes
     pattern = int.from_bytes(fill * (8 // len(fill)), "little", signed=True)
-    arguments = (
-        _words(values, word), starts, stops, starts if uniform else slots, _words(out, word),
-        rows, total, width, places, _spans(width * places), len(values), int(left), int(keep_last),
-        pattern,
-    )  # fmt: skip
+    grid, parts = _grid(rows, total, widest, places)
     with torch.cuda.device_of(out):
-        for programs, shape in _launches(rows, total, places, uniform, widest):
-            kernels.pad[(programs,)](*arguments, *shape, place_bytes // word.itemsize)
+        kernels.pad[grid](
+            _words(values, word), starts, stops, starts if uniform else slots, _words(out, word),
+            rows, total, width, places, parts, len(values), int(left), int(keep_last), pattern,
+            uniform, place_bytes // word.itemsize,
+        )  # fmt: skip
     return out
 
 
@@ -98,11 +94,13 @@ def coo_indices(
     widest: int | None = None,
 ) -> torch.Tensor:
     """Sparse indices for a run of batches, laid out as `cpu.coo_indices` describes."""
-    out, rows = empty((2 * total,), offsets), len(offsets) - 1
-    with torch.cuda.device_of(out):
-        for programs, shape in _launches(rows, total, 1, False, widest):
-            kernels.coo_indices[(programs,)](
-                cuts, widths, offsets, out, rows, total, len(widths), int(left), *shape
+    rows, total = len(offsets) - 1, int(total)
+    out = empty((2 * total,), offsets)
+    if total and rows:
+        grid, parts = _grid(rows, total, widest, 1)
+        with torch.cuda.device_of(out):
+            kernels.coo_indices[grid](
+                cuts, widths, offsets, out, rows, total, parts, len(widths), int(left)
             )
     return out
 
@@ -112,28 +110,16 @@ def take(values: torch.Tensor, rows: torch.Tensor) -> torch.Tensor:
     return as_bits(values).index_select(0, rows).view(values.dtype)
 
 
-def _launches(
-    rows: int, total: int, places: int, uniform: bool, widest: int | None
-) -> Iterator[tuple[int, tuple[Any, int, int]]]:
-    """How many programs to run, and with which mode and tile shape.
+def _grid(rows: int, total: int, widest: int | None, places: int) -> tuple[tuple[int], int]:
+    """The programs to run, and how many of them share each block of rows.
 
     Grids have one dimension, whose limit of 2**31 - 1 is beyond any output that fits a device.
     """
-    if rows == 0 or total == 0:
-        return
-    typical = total * places // rows
-    _, tile_rows, tile_columns = next(tile for tile in TILES if typical <= tile[0])
-    blocks = -(-rows // tile_rows)
-    if uniform:
-        yield blocks * _spans(typical), (kernels.UNIFORM.value, tile_rows, tile_columns)
-        return
-    yield blocks, (kernels.HEADS.value, tile_rows, tile_columns)
-    if _spans((total if widest is None else int(widest)) * places) > 1:
-        yield _spans(total * places), (kernels.TAILS.value, *TAIL_TILE)
-
-
-def _spans(places: int) -> int:
-    return -(-places // kernels.SPAN.value)
+    blocks, chunk = -(-rows // kernels.ROWS.value), kernels.CHUNK.value
+    typical = -(-total * places // (blocks * _CHUNKS * chunk))
+    freak = min(int(widest or 0) * places // (_FREAK_CHUNKS * chunk), _FREAK_PARTS)
+    parts = max(typical, freak)
+    return (blocks * parts,), parts
 
 
 def _words(tensor: torch.Tensor, word: torch.dtype) -> torch.Tensor:

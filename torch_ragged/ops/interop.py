@@ -66,7 +66,9 @@ def _cupy() -> Any:
     try:
         import cupy
     except ModuleNotFoundError as error:
-        raise ImportError("This needs CuPy: pip install 'torch-ragged[cupy]'") from error
+        raise ImportError(
+            "This needs CuPy: pip install cupy-cuda13x, or cupy-cuda12x for CUDA 12."
+        ) from error
     return cupy
 
 
