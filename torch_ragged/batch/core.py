@@ -1,6 +1,7 @@
 """`Batch`, a flat dict of one step's tensors, and `Labeled`, a batch with its labels."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from copy import deepcopy
 from typing import Any, NamedTuple, NoReturn, Self
 
 import numpy as np
@@ -89,6 +90,13 @@ class Batch(dict[str, Any]):
         return self.of(self)
 
     __copy__ = copy
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        # torch can't deep-copy a CSR tensor.
+        return self.of(
+            (k, v.clone() if getattr(v, "is_sparse_csr", False) else deepcopy(v, memo))
+            for k, v in self.items()
+        )
 
     def __or__(self, other: Any) -> Self:
         return self.of({**self, **other})

@@ -1,17 +1,21 @@
 """Registers batches with the parts of torch that would otherwise take them apart or refuse them."""
 
+from multiprocessing.reduction import ForkingPickler
 from typing import Any
 
 import torch
 from torch.utils import _pytree as pytree
 from torch.utils.data._utils.collate import default_collate_fn_map
 
+from torch_ragged.batch import transport
 from torch_ragged.batch.core import Batch, Labeled, restore
 
 
 def register() -> None:
     for kind in (Batch, Labeled):
         default_collate_fn_map[kind] = _collate
+    ForkingPickler.register(Batch, transport.reduce_batch)
+    ForkingPickler.register(Labeled, transport.reduce_labeled)
     torch.serialization.add_safe_globals([restore, Labeled])
     pytree.register_pytree_node(
         Batch,
