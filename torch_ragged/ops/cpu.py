@@ -3,25 +3,28 @@
 Row `i` of a list column is `values[starts[i]:stops[i]]`. Rows may overlap and come in any order,
 which is how one gather also shuffles and slices. Nothing here checks bounds: callers do.
 
-`slots` says where rows go in the flat output: one width for all, or n + 1 offsets, so that a single
-call can fill a run of batches of different widths.
+`slots` says where rows go in the flat output: one width for all, or n + 1 offsets from 0, so that
+a single call can fill a run of batches of different widths.
 """
 
 import math
 from typing import Any
 
 import numpy as np
-from llvmlite import ir
-from numba import types
-from numba.core import cgutils
-from numba.extending import intrinsic
 
 from torch_ragged.jit import BOOL, BYTES, INT, INTS, OUT_BYTES, OUT_INTS, inlined, kernel
+from torch_ragged.ops.intrinsics import address, copy, prefetch
 
 Slots = int | np.ndarray
 
-_ROWS_AHEAD = 12  # how far prefetching runs ahead of copying
-_FILL_BYTES = 4096  # padding is laid down in blocks that stay in L1 until their rows arrive
+# Shuffled rows each start with a cache miss, which costs more than copying them. So prefetching
+# runs ahead by about _BYTES_AHEAD of output, and covers the first _ROW_HEAD bytes of each row.
+_BYTES_AHEAD, _ROW_HEAD, _LINE = 16384, 4096, 64
+_SCALARS_AHEAD = 128
+# The branches that an exact short copy takes are hard to predict. So up to these sizes the full
+# size is written, and whatever comes next in the output overwrites the excess.
+_SHORT_ROW, _SHORT_FILL = 128, 512
+_FILL_BYTES = 4096
 _NO_OFFSETS = np.empty(0, np.int64)
 
 
@@ -73,9 +76,11 @@ def coo_indices(
 
 def take(values: np.ndarray, rows: np.ndarray) -> np.ndarray:
     """`values[rows]`."""
+    if values.dtype.hasobject:
+        return values.take(rows, axis=0)
     out = empty((len(rows), *values.shape[1:]), values.dtype)
-    # "clip" is the mode in which NumPy writes straight to `out`; the rows are in range.
-    return values.take(rows, axis=0, out=out, mode="clip")
+    _take(_bytes(values), _item_bytes(values), np.ascontiguousarray(rows, np.int64), _bytes(out))
+    return out
 
 
 def offsets_of(starts: np.ndarray, stops: np.ndarray) -> np.ndarray:
@@ -112,51 +117,46 @@ def _item_bytes(values: np.ndarray) -> int:
     return values.itemsize * math.prod(values.shape[1:])
 
 
-def _address(context: Any, builder: Any, array_type: Any, array: Any, offset: Any) -> Any:
-    return builder.gep(context.make_array(array_type)(context, builder, array).data, [offset])
-
-
-@intrinsic
-def _copy(_: Any, out: Any, to: Any, source: Any, start: Any, size: Any) -> Any:
-    """`out[to:to + size] = source[start:start + size]` as a bare memcpy."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        target = _address(context, builder, out, *arguments[0:2])
-        origin = _address(context, builder, source, *arguments[2:4])
-        cgutils.raw_memcpy(builder, target, origin, arguments[4], 1)
-
-    return types.void(out, INT, source, INT, INT), generate
-
-
-@intrinsic
-def _prefetch(_: Any, source: Any, at: Any) -> Any:
-    """Ask for `source[at]` ahead of its use. Any address is harmless."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        address, i32 = _address(context, builder, source, *arguments), ir.IntType(32)
-        prototype = ir.FunctionType(ir.VoidType(), [address.type, i32, i32, i32])
-        function = cgutils.get_or_insert_function(builder.module, prototype, "llvm.prefetch.p0")
-        builder.call(function, [address, i32(0), i32(3), i32(1)])  # read, keep close, data
-
-    return types.void(source, INT), generate
+@inlined
+def _rows_ahead(rows: int, out_bytes: int) -> int:
+    return min(max(_BYTES_AHEAD * rows // max(out_bytes, 1), 4), 64)
 
 
 @inlined
-def _prefetch_row(values: Any, item: int, starts: Any, stops: Any, row: int) -> None:
-    """Shuffled rows each start with a cache miss, which costs more than copying them."""
-    if row < len(starts):
-        first, last = starts[row] * item, stops[row] * item - 1
-        _prefetch(values, first)
-        _prefetch(values, min(first + 64, last))
-        _prefetch(values, min(first + 128, last))
-        _prefetch(values, last)
+def _prefetch_row(source: int, size: int) -> None:
+    """Every line that `_put_row` will read."""
+    prefetch(source)
+    prefetch(source + _LINE)
+    prefetch(source + _SHORT_ROW - 1)
+    if size > _SHORT_ROW:
+        last = source + min(size, _ROW_HEAD) - 1
+        for at in range(source + _SHORT_ROW, last, _LINE):
+            prefetch(at)
+        prefetch(last)
 
 
 @inlined
-def _slot(row: int, width: int, offsets: Any) -> tuple[int, int]:
-    if len(offsets):
-        return offsets[row], offsets[row + 1]
-    return row * width, (row + 1) * width
+def _put_row(target: int, target_end: int, source: int, source_end: int, size: int) -> None:
+    if size <= _SHORT_ROW <= min(target_end - target, source_end - source):
+        copy(target, source, _SHORT_ROW)
+    else:
+        copy(target, source, size)
+
+
+@inlined
+def _put_fill(target: int, target_end: int, block: int, size: int) -> None:
+    if size <= _SHORT_FILL <= target_end - target:
+        copy(target, block, _SHORT_FILL)
+    else:
+        for done in range(0, size, _FILL_BYTES):
+            copy(target + done, block, min(size - done, _FILL_BYTES))
+
+
+@inlined
+def _cut(start: int, stop: int, slot: int, keep_last: bool) -> tuple[int, int]:
+    """The first item and the number of items that stay."""
+    count = min(stop - start, slot)
+    return stop - count if keep_last else start, count
 
 
 @kernel(BYTES, INT, INTS, INTS, INT, INTS, BOOL, BOOL, BYTES, OUT_BYTES)
@@ -164,27 +164,51 @@ def _pad(
     values: Any, item: int, starts: Any, stops: Any, width: int, offsets: Any, left: bool,
     keep_last: bool, block: Any, out: Any,
 ) -> None:  # fmt: skip
-    filled = 0
-    for row in range(len(starts)):
-        _prefetch_row(values, item, starts, stops, row + _ROWS_AHEAD)
-        begin, end = _slot(row, width, offsets)
-        while filled < end * item:
-            size = min(len(block), len(out) - filled)
-            _copy(out, filled, block, 0, size)
-            filled += size
-        count = min(stops[row] - starts[row], end - begin)
-        start = stops[row] - count if keep_last else starts[row]
-        _copy(out, (end - count if left else begin) * item, values, start * item, count * item)
+    rows, source, target = len(starts), address(values), address(out)
+    source_end, target_end = source + len(values), target + len(out)
+    ahead = _rows_ahead(rows, len(out))
+    for row in range(rows):
+        later = min(row + ahead, rows - 1)
+        slot = offsets[later + 1] - offsets[later] if len(offsets) else width
+        start, count = _cut(starts[later], stops[later], slot, keep_last)
+        _prefetch_row(source + start * item, count * item)
+
+        slot = offsets[row + 1] - offsets[row] if len(offsets) else width
+        start, count = _cut(starts[row], stops[row], slot, keep_last)
+        size, gap = count * item, (slot - count) * item
+        if left:
+            _put_fill(target, target_end, address(block), gap)
+            _put_row(target + gap, target_end, source + start * item, source_end, size)
+        else:
+            _put_row(target, target_end, source + start * item, source_end, size)
+            _put_fill(target + size, target_end, address(block), gap)
+        target += size + gap
 
 
 @kernel(BYTES, INT, INTS, INTS, OUT_BYTES)
 def _compact(values: Any, item: int, starts: Any, stops: Any, out: Any) -> None:
-    to = 0
-    for row in range(len(starts)):
-        _prefetch_row(values, item, starts, stops, row + _ROWS_AHEAD)
+    rows, source, target = len(starts), address(values), address(out)
+    source_end, target_end = source + len(values), target + len(out)
+    ahead = _rows_ahead(rows, len(out))
+    for row in range(rows):
+        later = min(row + ahead, rows - 1)
+        _prefetch_row(source + starts[later] * item, (stops[later] - starts[later]) * item)
         size = (stops[row] - starts[row]) * item
-        _copy(out, to, values, starts[row] * item, size)
-        to += size
+        _put_row(target, target_end, source + starts[row] * item, source_end, size)
+        target += size
+
+
+@kernel(BYTES, INT, INTS, OUT_BYTES)
+def _take(values: Any, item: int, rows: Any, out: Any) -> None:
+    source, target = address(values), address(out)
+    for row in range(len(rows)):
+        prefetch(source + rows[min(row + _SCALARS_AHEAD, len(rows) - 1)] * item)
+        if item == 8:  # a constant size makes the copy one move
+            copy(target + row * 8, source + rows[row] * 8, 8)
+        elif item == 4:
+            copy(target + row * 4, source + rows[row] * 4, 4)
+        else:
+            copy(target + row * item, source + rows[row] * item, item)
 
 
 @kernel(INTS, INTS, INTS, BOOL, OUT_INTS)
@@ -194,8 +218,9 @@ def _coo_indices(offsets: Any, cuts: Any, widths: Any, left: bool, out: Any) -> 
         for row in range(cuts[batch], cuts[batch + 1]):
             start, stop = offsets[row], offsets[row + 1]
             shift = widths[batch] - stop if left else -start
+            number = row - cuts[batch]
             for item in range(start, stop):
-                out[first + item] = row - cuts[batch]
+                out[first + item] = number
                 out[last + item] = item + shift
 
 
@@ -210,7 +235,8 @@ def _offsets_of(starts: Any, stops: Any, out: Any) -> None:
 @kernel(INTS, INTS, INT, INTS, BOOL, OUT_INTS)
 def _positions(starts: Any, stops: Any, width: int, offsets: Any, left: bool, out: Any) -> None:
     for row in range(len(starts)):
-        begin, end = _slot(row, width, offsets)
+        begin = offsets[row] if len(offsets) else row * width
+        end = offsets[row + 1] if len(offsets) else begin + width
         count = stops[row] - starts[row]
         out[begin:end] = -1
         to = end - count if left else begin
