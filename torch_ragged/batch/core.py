@@ -98,7 +98,7 @@ class Batch(dict[str, Any]):
             for k, v in self.items()
         )
 
-    def __or__(self, other: Any) -> Self:
+    def __or__(self, other: Any) -> Any:
         return self.of({**self, **other})
 
     def __reduce__(self) -> tuple[Any, ...]:

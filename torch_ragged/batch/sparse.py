@@ -14,7 +14,7 @@ def parts(tensor: torch.Tensor) -> tuple[torch.Tensor, ...]:
 
 
 def from_parts(
-    parts: Sequence[torch.Tensor], shape: Sequence[int], coalesced: bool
+    parts: Sequence[torch.Tensor], shape: tuple[int, ...], coalesced: bool
 ) -> torch.Tensor:
     if len(parts) == 2:
         indices, values = parts
@@ -22,4 +22,4 @@ def from_parts(
             indices, values, shape, is_coalesced=coalesced, check_invariants=False
         )
     offsets, places, values = parts
-    return torch.sparse_csr_tensor(offsets, places, values, tuple(shape), check_invariants=False)
+    return torch.sparse_csr_tensor(offsets, places, values, shape, check_invariants=False)
