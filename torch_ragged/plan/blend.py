@@ -2,13 +2,10 @@
 
 from collections.abc import Sequence
 from fractions import Fraction
-from typing import TypeVar
 
 import numpy as np
 
 MAX_REPEATS = 10_000
-
-Count = TypeVar("Count", int, np.ndarray)
 
 
 def blend_counts(sizes: Sequence[int], weights: Sequence[float], until: str) -> tuple[int, ...]:
@@ -28,7 +25,7 @@ def blend_counts(sizes: Sequence[int], weights: Sequence[float], until: str) -> 
     return counts
 
 
-def taken_before(position: Count, counts: Sequence[int]) -> list[Count]:
+def taken_before(position: int, counts: Sequence[int]) -> list[int]:
     """How many of the first `position` blended rows come from each source.
 
     Each source takes its even share of the places that the ones before it leave. So the results
@@ -43,9 +40,11 @@ def taken_before(position: Count, counts: Sequence[int]) -> list[Count]:
 
 def interleave(orders: Sequence[np.ndarray]) -> np.ndarray:
     """The sources' rows as one blend, each source's in its given order."""
-    counts = [len(order) for order in orders]
-    blended = np.empty(sum(counts), np.int64)
-    taken = taken_before(np.arange(len(blended) + 1), counts)
-    for order, so_far in zip(orders, taken, strict=True):
-        blended[np.diff(so_far) > 0] = order
+    blended = np.empty(sum(map(len, orders)), np.int64)
+    free = np.arange(len(blended))
+    for order in orders:
+        # The places at which `taken_before` rises.
+        places = (np.arange(1, len(order) + 1) * len(free) - 1) // max(len(order), 1)
+        blended[free[places]] = order
+        free = np.delete(free, places)
     return blended

@@ -62,6 +62,9 @@ class Cuts:
         run = self._steps.searchsorted(step, "right") - 1
         return self._rows[run] + (step - self._steps[run]) * self._sizes_and_one[run]
 
+    def rows_of(self, steps: range) -> range:
+        return range(int(self.rows_before(steps.start)), int(self.rows_before(steps.stop)))
+
     def steps_within(self, rows: int) -> int:
         """How many whole batches the first `rows` rows hold."""
         rows = min(rows, self.num_rows)
@@ -82,9 +85,19 @@ def cut_rows(rows: int, batch_size: int, steps: int) -> Cuts:
     return Cuts.of([batch_size, batch_size - 1, 1], [steps - 2, 1, 1])
 
 
-def unequal_steps(rows: int, world: int, steps: int) -> ValueError:
-    return ValueError(
-        f"{rows:,} rows can't give each of {world} ranks {steps:,} steps without an empty batch. "
-        "Pass drop_last=True to ragged_batch to drop the odd rows, or even=False to shard to let "
-        "ranks take different numbers of steps."
-    )
+def check_enough_rows(rows: int, world: int, steps: int) -> None:
+    if rows < world * steps:
+        raise TooFewRows(
+            f"{rows:,} rows can't give each of {world} ranks the same number of steps ({steps:,}) "
+            "without an empty batch. Pass drop_last=True to ragged_batch to drop the odd rows, or "
+            "even=False to shard to let ranks take different numbers of steps."
+        )
+
+
+class TooFewRows(ValueError):
+    def on_resume(self, epoch: int) -> "TooFewRows":
+        return TooFewRows(
+            f"The loaded state leaves too little of epoch {epoch} for these ranks: {self} Or "
+            "finish the epoch with the world size and batch size that saved the state, or skip "
+            f"the rest of it with set_epoch({epoch + 1})."
+        )

@@ -1,12 +1,13 @@
 """Dealing rows to ranks so that all take the same number of steps, with no talk between them."""
 
-from collections.abc import Callable
-from itertools import pairwise
+from collections.abc import Callable, Sequence
+from functools import cache
+from itertools import accumulate
 from typing import Protocol
 
 import numpy as np
 
-from torch_ragged.plan.cuts import Cuts, cut_rows, unequal_steps
+from torch_ragged.plan.cuts import Cuts, check_enough_rows, cut_rows
 from torch_ragged.plan.layout import share_of
 from torch_ragged.plan.lengths import (
     RowLengths,
@@ -16,20 +17,22 @@ from torch_ragged.plan.lengths import (
     token_batch_sizes,
 )
 from torch_ragged.plan.position import Topology
-from torch_ragged.plan.spans import Span, Spans
+from torch_ragged.plan.spans import Span, Spans, overlaps
+from torch_ragged.plan.steady import grow
 
 
 class Deal(Protocol):
     def spans(self, rank: int) -> Spans:
         """The rank's rows in order, ending in any that `drop_last` leaves out."""
 
+    def num_rows(self, rank: int) -> int:
+        """How many those are, found without listing them."""
+
     def cuts(self, rank: int) -> Cuts: ...
 
 
-def even_steps(rows: int, topology: Topology) -> int:
-    assert topology.batching.batch_size
-    steps, odd = divmod(rows, topology.world * topology.batching.batch_size)
-    return steps + bool(odd and not topology.batching.drop_last)
+def count_steps(rows: int, rows_per_step: int, drop_last: bool) -> int:
+    return rows // rows_per_step if drop_last else -(-rows // rows_per_step)
 
 
 class RowDeal:
@@ -42,17 +45,22 @@ class RowDeal:
         topology: Topology,
         lengths: RowLengths | None,
     ) -> None:
+        assert topology.batching.batch_size
         self._rows, self._share, self._topology, self._lengths = rows, share, topology, lengths
-        if topology.even and rows // topology.world < (steps := even_steps(rows, topology)):
-            raise unequal_steps(rows, topology.world, steps)
+        self._size, self._drop_last = topology.batching.batch_size, topology.batching.drop_last
+        self._steps = count_steps(rows, topology.world * self._size, self._drop_last)
+        if topology.even:
+            check_enough_rows(rows, topology.world, self._steps)
+
+    def num_rows(self, rank: int) -> int:
+        start, stop = share_of(rank, self._topology.world, self._rows)
+        return stop - start
 
     def cuts(self, rank: int) -> Cuts:
-        topology = self._topology
-        assert topology.batching.batch_size
-        rows = len(range(*share_of(rank, topology.world, self._rows)))
-        alone = Topology(1, True, topology.batching)
-        steps = even_steps(self._rows, topology) if topology.even else even_steps(rows, alone)
-        return cut_rows(rows, topology.batching.batch_size, steps)
+        rows = self.num_rows(rank)
+        if self._topology.even:
+            return cut_rows(rows, self._size, self._steps)
+        return cut_rows(rows, self._size, count_steps(rows, self._size, self._drop_last))
 
     def spans(self, rank: int) -> Spans:
         spans = self._share(rank)
@@ -60,70 +68,71 @@ class RowDeal:
             return spans
         # Dropped rows stay out of the sorting, or it would always be the shortest that go.
         cuts = self.cuts(rank)
-        served, dropped = spans.rows(0, cuts.num_rows), spans.rows(cuts.num_rows, spans.num_rows)
+        served = spans.rows(0, cuts.num_rows).joined()
         regrouped = (
             _regroup_within(span, start, cuts, self._lengths)
             for span, start in zip(served, served.offsets, strict=False)
         )
-        return Spans([*regrouped, *dropped])
+        return Spans([*regrouped, *spans.rows(cuts.num_rows, spans.num_rows)])
 
 
 def _regroup_within(span: Span, start: int, cuts: Cuts, lengths: RowLengths) -> Span:
     """Shuffle the full batches inside a span. Short ones, and parts of ones, keep their place."""
-    stop = start + len(span)
-    steps = np.arange(cuts.steps_within(start) + 1, cuts.steps_within(stop) + 1)
-    sizes = np.diff(np.concatenate([[start], cuts.rows_before(steps), [stop]]))
-    order, full = np.arange(len(sizes)), np.flatnonzero(sizes == cuts.sizes[0])
-    order[full] = full[batch_order(span, len(full))]
-    return regroup(span, lengths, sizes, order)
+
+    def batches() -> tuple[np.ndarray, np.ndarray]:
+        stop = start + len(span)
+        steps = np.arange(cuts.steps_within(start) + 1, cuts.steps_within(stop) + 1)
+        sizes = np.diff(np.concatenate([[start], cuts.rows_before(steps), [stop]]))
+        order, full = np.arange(len(sizes)), np.flatnonzero(sizes == cuts.sizes[0])
+        order[full] = full[batch_order(span, len(full))]
+        return sizes, order
+
+    return span.rearranged(lambda selection: regroup(span, selection, lengths, *batches()))
 
 
 class TokenDeal:
-    """Batches under a token budget. Every rank works out every rank's number of steps."""
+    """Batches under a token budget: `counts[i]` or more of them from span `i`.
 
-    def __init__(self, spans: Spans, topology: Topology, lengths: RowLengths) -> None:
-        self._topology, self._lengths = topology, lengths
-        world, rows = topology.world, spans.num_rows
-        # A few long rows can leave a rank too few rows to split; equal row counts then do better.
-        by_rows = [share_of(rank, world, rows)[0] for rank in range(world)] + [rows]
-        for edges in (self._equal_tokens(spans), by_rows):
-            self._shares = [spans.rows(start, stop) for start, stop in pairwise(edges)]
-            self._sizes = [[self._batch_sizes(span) for span in share] for share in self._shares]
-            needed = [sum(map(len, sizes)) for sizes in self._sizes]
-            self._steps = min(needed) if topology.batching.drop_last else max(needed)
-            if not topology.even or min(np.diff(edges)) >= self._steps:
-                return
-        raise unequal_steps(rows, world, self._steps)
+    Whole batches are dealt, so ranks get about equal tokens. Some are split to make steps equal.
+    """
 
-    def spans(self, rank: int) -> Spans:
-        return Spans(
-            regroup(span, self._lengths, sizes, batch_order(span, len(sizes)))
-            for span, sizes in zip(self._shares[rank], self._sizes[rank], strict=True)
-        )
+    def __init__(
+        self, spans: Spans, counts: Sequence[int], topology: Topology, lengths: RowLengths
+    ) -> None:
+        self._spans, self._topology, self._lengths = list(spans), topology, lengths
+        self._steps = count_steps(sum(counts), topology.world, topology.batching.drop_last)
+        if topology.even and not topology.batching.drop_last:
+            check_enough_rows(spans.num_rows, topology.world, self._steps)
+            counts = grow(counts, list(map(len, spans)), topology.world * self._steps)
+        self._counts, self._offsets = counts, list(accumulate(counts, initial=0))
+        self._batches = cache(self._cut_span)
+
+    def num_rows(self, rank: int) -> int:
+        return self._all_cuts(rank).num_rows
 
     def cuts(self, rank: int) -> Cuts:
-        parts = zip(self._shares[rank], self._sizes[rank], strict=True)
-        cuts = Cuts.concat([Cuts.of(sizes[batch_order(span, len(sizes))]) for span, sizes in parts])
-        if not self._topology.even:
-            return cuts
-        if cuts.steps >= self._steps:
-            return cuts.part(0, self._steps)
-        return Cuts.of(split_batches(cuts.sizes, self._steps))
+        cuts = self._all_cuts(rank)
+        return cuts.part(0, self._steps) if self._topology.even else cuts
 
-    def _batch_sizes(self, span: Span) -> np.ndarray:
+    def spans(self, rank: int) -> Spans:
+        parts = []
+        for number, start, stop in self._share(rank):
+            span, sizes = self._batches(number)
+            parts.append(Span(span.base, int(sizes[:start].sum()), int(sizes[:stop].sum())))
+        return Spans(parts)
+
+    def _share(self, rank: int) -> list[tuple[int, int, int]]:
+        return overlaps(self._offsets, *share_of(rank, self._topology.world, self._offsets[-1]))
+
+    def _all_cuts(self, rank: int) -> Cuts:
+        return Cuts.concat([Cuts.of(self._batches(n)[1][a:b]) for n, a, b in self._share(rank)])
+
+    def _cut_span(self, number: int) -> tuple[Span, np.ndarray]:
+        """A span's rows in the order of its batches, and those batches' sizes."""
+        span, lengths = self._spans[number], self._lengths
         assert self._topology.batching.max_tokens
-        return token_batch_sizes(self._lengths.of_span(span), self._topology.batching.max_tokens)
-
-    def _equal_tokens(self, spans: Spans) -> list[int]:
-        """The rows at which to part the ranks. An empty row counts as a token, as in a batch."""
-        world = self._topology.world
-        if world == 1:
-            return [0, spans.num_rows]
-        total = sum(int(self._lengths.of_span(span).clip(1).sum()) for span in spans)
-        targets = np.array([total * rank // world for rank in range(world + 1)])
-        edges = np.zeros_like(targets)
-        for span in spans:
-            tokens = np.cumsum(self._lengths.of_span(span).clip(1))
-            edges += tokens.searchsorted(targets, "right")
-            targets -= tokens[-1]
-        return list(map(int, edges))
+        fewest = token_batch_sizes(lengths.in_any_order(span), self._topology.batching.max_tokens)
+        sizes = split_batches(fewest, self._counts[number])
+        order = batch_order(span, len(sizes))
+        regrouped = span.rearranged(lambda rows: regroup(span, rows, lengths, sizes, order))
+        return regrouped, sizes[order]

@@ -16,6 +16,7 @@ from torch_ragged.plan.spans import Span, Spans, Window
 from torch_ragged.plan.windows import ORDERED_WINDOW_BYTES, ordered_windows, shuffled_windows
 
 DEFAULT_BUFFER_BYTES = 256 << 20
+_MIX_SLACK = 1.25  # a mix's windows hold equal rows, and are cut again where those are large
 
 
 @dataclass(frozen=True)
@@ -46,6 +47,14 @@ class Layout:
     def window_bytes(self) -> int:
         return self.shuffle.buffer_bytes if self.shuffle else ORDERED_WINDOW_BYTES
 
+    @cached_property
+    def varies(self) -> bool:
+        """Whether epochs differ in which rows meet in a window."""
+        if self.shuffle is None:
+            return False
+        everything = Pieces.whole(self.groups, np.arange(len(self.groups.rows)))
+        return bool(self.portions) or int(everything.nbytes(self.groups).sum()) > self.window_bytes
+
 
 def share_of(rank: int, world: int, total: int) -> tuple[int, int]:
     """The range of `total` things that falls to `rank`. Earlier ranks get the odd ones."""
@@ -66,7 +75,7 @@ class EpochWindows:
         if self._layout.portions:
             windows = self._blended(start, stop)
         else:
-            pieces = self._cut(self._orders[0].rows(start, stop), 1.0, start)
+            pieces = self._cut(0, self._orders[0].rows(start, stop), 1.0, start)
             windows = ((part, ()) for part in pieces)
         return Spans(
             Span.whole(Window(pieces, self._derive("window", start, number), shares))
@@ -74,42 +83,61 @@ class EpochWindows:
         )
 
     @cached_property
+    def _sources(self) -> list[np.ndarray]:
+        """The numbers of each source's groups."""
+        firsts = accumulate((portion.groups for portion in self._portions), initial=0)
+        return [np.arange(first, last) for first, last in pairwise(firsts)]
+
+    @cached_property
+    def _source_bytes(self) -> list[int]:
+        return [int(self._layout.groups.nbytes[ids].sum()) for ids in self._sources]
+
+    @cached_property
     def _orders(self) -> list[Pieces]:
         orders: list[Pieces] = []
-        firsts = accumulate((portion.groups for portion in self._portions), initial=0)
-        for first, portion in zip(firsts, self._portions, strict=False):
-            ids, seed = first + np.arange(portion.groups), self._derive("groups", first)
+        for source, (ids, portion) in enumerate(zip(self._sources, self._portions, strict=True)):
+            seed = self._derive("groups", source)
             order = epoch_order(self._layout.groups, ids, portion.rows, self._world, seed)
             orders.append(order.with_own_cursors(sum(map(len, orders))))
         return orders
 
-    def _cut(self, pieces: Pieces, share: float, position: int) -> Iterator[Pieces]:
+    def _cut(self, source: int, pieces: Pieces, share: float, position: int) -> Iterator[Pieces]:
         groups, nbytes = self._layout.groups, max(1, int(self._layout.window_bytes * share))
-        if (seed := self._derive("cut", position)) is None:
+        if (seed := self._derive("cut", source, position)) is None:
             return ordered_windows(pieces, groups, nbytes)
-        return shuffled_windows(pieces, groups, nbytes, seed, share)
+        return shuffled_windows(pieces, groups, nbytes, seed, self._source_bytes[source], share)
 
     def _blended(self, start: int, stop: int) -> Iterator[tuple[Pieces, tuple[int, ...]]]:
         """Each source is read as it would be alone; a window takes the next rows of each."""
+        groups, budget = self._layout.groups, self._layout.window_bytes
         counts = [portion.rows for portion in self._portions]
         firsts, lasts = taken_before(start, counts), taken_before(stop, counts)
-        mine = [
-            order.rows(*bounds) for order, *bounds in zip(self._orders, firsts, lasts, strict=True)
-        ]
-        sizes = [int(pieces.nbytes(self._layout.groups).sum()) for pieces in mine]
+        mine = list(map(Pieces.rows, self._orders, firsts, lasts))
+        sizes = [int(pieces.nbytes(groups).sum()) for pieces in mine]
         total = max(1, sum(sizes))
         readings = [
-            Pieces.concat([pieces[:0], *self._cut(pieces, size / total, start)])
-            for pieces, size in zip(mine, sizes, strict=True)
+            Pieces.concat([pieces[:0], *self._cut(source, pieces, size / total, start)])
+            for source, (pieces, size) in enumerate(zip(mine, sizes, strict=True))
         ]
-        count = min(stop - start, -(-total // self._layout.window_bytes))
-        edges = [start + (stop - start) * i // max(count, 1) for i in range(count + 1)]
-        for before, after in pairwise(taken_before(edge, counts) for edge in edges):
-            parts = [
-                reading.rows(begin - first, end - first)
-                for reading, first, begin, end in zip(readings, firsts, before, after, strict=True)
-            ]
-            yield Pieces.concat(parts), tuple(part.num_rows for part in parts)
+
+        def windows(begin: int, end: int, nbytes: int) -> Iterator[tuple[Pieces, tuple[int, ...]]]:
+            count = min(end - begin, -(-nbytes // budget))
+            edges = [begin + (end - begin) * i // max(count, 1) for i in range(count + 1)]
+            for low, high in pairwise(edges):
+                bounds = zip(
+                    firsts, taken_before(low, counts), taken_before(high, counts), strict=True
+                )
+                parts = [
+                    r.rows(a - at, b - at) for r, (at, a, b) in zip(readings, bounds, strict=True)
+                ]
+                pieces = Pieces.concat(parts)
+                size = int(pieces.nbytes(groups).sum())
+                if high - low > 1 and size > _MIX_SLACK * budget:
+                    yield from windows(low, high, size)
+                else:
+                    yield pieces, tuple(part.num_rows for part in parts)
+
+        return windows(start, stop, total)
 
     def _derive(self, *key: int | str) -> int | None:
         return None if self._seed is None else derive_seed(self._seed, *key)

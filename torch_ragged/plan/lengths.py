@@ -22,7 +22,10 @@ class RowLengths:
     def of(self, window: Window, selection: Selection) -> np.ndarray:
         return self.lengths[window.pieces.row_ids(self.groups)][selection.rows].astype(np.int64)
 
-    def of_span(self, span: Span) -> np.ndarray:
+    def in_any_order(self, span: Span) -> np.ndarray:
+        """Enough for counting, and for a whole window it saves the shuffle."""
+        if span.base is span.window and len(span) == len(span.window):
+            return self.lengths[span.window.pieces.row_ids(self.groups)].astype(np.int64)
         return self.of(span.window, span.select())
 
 
@@ -40,26 +43,31 @@ def batch_order(span: Span, batches: int) -> np.ndarray:
     return permutation(batches, derive_seed(span.window.seed, "batches", span.start, span.stop))
 
 
-def regroup(span: Span, lengths: RowLengths, sizes: np.ndarray, order: np.ndarray) -> Span:
-    """Sort a span by length, cut it into batches of `sizes`, and put those in `order`."""
-
-    def rearrange(selection: Selection) -> Selection:
-        rows = selection.rows[longest_first(lengths.of(span.window, selection))]
-        moved = sizes[order]
-        shifts = (np.cumsum(sizes) - sizes)[order] - (np.cumsum(moved) - moved)
-        return Selection(rows[shifts.repeat(moved) + np.arange(len(rows))])
-
-    return span.rearranged(rearrange)
+def regroup(
+    span: Span, selection: Selection, lengths: RowLengths, sizes: np.ndarray, order: np.ndarray
+) -> Selection:
+    """Sort a span's rows by length, cut them into batches of `sizes`, and put those in `order`."""
+    rows = selection.rows[longest_first(lengths.of(span.window, selection))]
+    moved = sizes[order]
+    shifts = (np.cumsum(sizes) - sizes)[order] - (np.cumsum(moved) - moved)
+    return Selection(rows[shifts.repeat(moved) + np.arange(len(rows))])
 
 
 def token_batch_sizes(lengths: np.ndarray, max_tokens: int) -> np.ndarray:
     """Sizes of the fewest batches, longest rows first, that keep rows × longest within the cap."""
+    if (longest := lengths.max(initial=0)) > max_tokens:
+        raise ValueError(
+            f"A row of length {longest:,} can't fit max_tokens={max_tokens:,}. Raise max_tokens, "
+            "or shorten the rows with slice."
+        )
     sizes = np.empty(len(lengths), np.int64)
     return sizes[: _fill_batches(np.sort(lengths), max_tokens, sizes)].copy()
 
 
 def split_batches(sizes: np.ndarray, steps: int) -> np.ndarray:
     """The same rows in `steps` batches, by splitting the largest. There must be enough rows."""
+    if steps == len(sizes):
+        return sizes
     parts = np.ones(len(sizes), np.int64)
     largest = [(-float(size), batch) for batch, size in enumerate(sizes.tolist())]
     heapq.heapify(largest)
@@ -75,7 +83,7 @@ def split_batches(sizes: np.ndarray, steps: int) -> np.ndarray:
 def _fill_batches(ascending: Any, max_tokens: int, sizes: Any) -> int:
     left, batches = len(ascending), 0
     while left:
-        sizes[batches] = min(left, max(1, max_tokens // max(1, ascending[left - 1])))
+        sizes[batches] = min(left, max_tokens // max(1, ascending[left - 1]))
         left -= sizes[batches]
         batches += 1
     return batches

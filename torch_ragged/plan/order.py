@@ -21,7 +21,7 @@ def epoch_order(groups: Groups, ids: np.ndarray, rows: int, world: int, seed: in
         if seed is not None:
             order = _shuffled(stored, wanted, world, derive_seed(seed, "round", number))
         rounds.append(order.rows(0, wanted))
-    return Pieces.concat(rounds).with_own_cursors()
+    return Pieces.concat(rounds)
 
 
 def _shuffled(stored: Pieces, wanted: int, world: int, seed: int) -> Pieces:
@@ -29,9 +29,10 @@ def _shuffled(stored: Pieces, wanted: int, world: int, seed: int) -> Pieces:
         # A sample of a few large groups should still come from all over them.
         stored = stored.split(-(-_SAMPLE_BLOCKS // len(stored))).nonempty()
     order = stored[spread(len(stored), seed)]
-    if len(order) >= world:
+    if len(order) >= world and wanted == order.num_rows:
         return order
-    # Ranks share groups. Start anywhere, or each rank would get the same rows in every epoch.
+    # Start anywhere. Otherwise ranks that share a group would get the same rows in every epoch,
+    # and a small sample would never reach a group's last rows.
     turn = derive_seed(seed, "turn") % order.num_rows
     return Pieces.concat([order.rows(turn, order.num_rows), order.rows(0, turn)])
 

@@ -17,21 +17,28 @@ class Packing:
     overflow: str = "error"  # or "split" or "truncate"
 
 
-def pack(span: Span, lengths: RowLengths, packing: Packing) -> Span:
+def count_packs(lengths: np.ndarray, packing: Packing) -> tuple[int, int]:
+    """How many packed rows these rows make, and how many if every one were parted."""
+    _, items = _entries(lengths, packing)
+    descending = -np.sort(items[:, 0] - items[:, 1])
+    return _best_fit(descending, packing.length)[1], len(items)
+
+
+def pack(span: Span, lengths: RowLengths, packing: Packing, count: int) -> Span:
+    """A span's rows as `count` packed rows, which is within what `count_packs` gives."""
+
     def rearrange(selection: Selection) -> Selection:
         row, items = _entries(lengths.of(span.window, selection), packing)
         sizes = items[:, 1] - items[:, 0]
         order = longest_first(sizes)
         pack_of = np.empty_like(order)
-        pack_of[order], count = _best_fit(sizes[order], packing.length)
-        pack_of = batch_order(span, count)[pack_of]
-        entries = longest_first(count - pack_of)  # by pack, and within one in the rows' order
-        packs = np.concatenate([[0], np.cumsum(np.bincount(pack_of, minlength=count))])
-        return Selection(selection.rows[row[entries]], items[entries], packs)
+        pack_of[order], fewest = _best_fit(sizes[order], packing.length)
+        pack_of = batch_order(span, fewest)[pack_of]
+        entries = longest_first(fewest - pack_of)  # by pack, and within one in the rows' order
+        packs = np.concatenate([[0], np.cumsum(np.bincount(pack_of))])
+        packed = Selection(selection.rows[row[entries]], items.take(entries, axis=0), packs)
+        return _part(count - fewest, packed)
 
-    # The count needs only the sorted sizes, so the entries are not kept until they are read.
-    _, items = _entries(lengths.of_span(span), packing)
-    _, count = _best_fit(np.sort(items[:, 1] - items[:, 0])[::-1].copy(), packing.length)
     return span.rearranged(rearrange, count)
 
 
@@ -47,13 +54,22 @@ def unpack_some(spans: Spans, extra: int) -> Spans:
 
 def _part(count: int, packed: Selection) -> Selection:
     assert packed.packs is not None
-    seams = np.setdiff1d(np.arange(len(packed.rows)), packed.packs)
-    chosen = seams[np.arange(count) * len(seams) // count]
-    return Selection(packed.rows, packed.items, np.union1d(packed.packs, chosen))
+    if count == 0:
+        return packed
+    starts = np.zeros(len(packed.rows) + 1, bool)
+    starts[packed.packs] = True
+    seams = np.flatnonzero(~starts)
+    starts[seams[np.arange(count) * len(seams) // count]] = True
+    return Selection(packed.rows, packed.items, np.flatnonzero(starts))
 
 
 def _entries(lengths: np.ndarray, packing: Packing) -> tuple[np.ndarray, np.ndarray]:
     """What there is to pack: each entry's row, and its `[first, last)` items, which fit a pack."""
+    if packing.overflow == "error" and (longest := lengths.max(initial=0)) > packing.length:
+        raise ValueError(
+            f"A row of length {longest:,} can't fit pack({packing.length}). Raise the length, or "
+            'pass overflow="split" or "truncate".'
+        )
     row, first = np.arange(len(lengths)), np.zeros_like(lengths)
     if packing.overflow == "split":
         parts = np.maximum(1, -(-lengths // packing.length))
@@ -89,13 +105,10 @@ def _assign(sizes: Any, capacity: int, pack_of: Any) -> int:
                 node = 2 * node + (not marked[2 * node])
             room = node - leaves
             chosen, top[room] = top[room], below[top[room]]
-            while (
-                node
-                and top[room] < 0
-                and (node >= leaves or not marked[2 * node] | marked[2 * node + 1])
-            ):
-                marked[node] = False
+            marked[node] = top[room] >= 0
+            while node > 1 and not marked[node] and not marked[node ^ 1]:
                 node //= 2
+                marked[node] = False
         else:
             chosen, room = count, capacity
             count += 1

@@ -8,6 +8,8 @@ import numpy as np
 
 from torch_ragged.plan.groups import Groups
 
+_ORDER_BYTES = 8  # what a row's place in the order takes, however small the row
+
 
 @dataclass(frozen=True, eq=False)
 class Pieces:
@@ -59,17 +61,23 @@ class Pieces:
         stops = np.minimum(part.stop, part.start + stop - at)
         return Pieces(part.group, starts, stops, part.cursor).nonempty()
 
-    def split(self, parts: int) -> "Pieces":
-        """Each piece as `parts` equal ones in a row. Some may be empty."""
-        bounds = (
-            self.start[:, None] + (self.stop - self.start)[:, None] * np.arange(parts + 1) // parts
-        )
-        starts, stops = bounds[:, :-1].ravel(), bounds[:, 1:].ravel()
-        return Pieces(self.group.repeat(parts), starts, stops, self.cursor.repeat(parts))
+    def split(self, parts: int | np.ndarray) -> "Pieces":
+        """Each piece as `parts` equal ones in a row. Some may be empty.
+
+        Pieces take turns in where their odd rows go, so that no part gets them all.
+        """
+        counts = np.broadcast_to(parts, len(self))
+        piece = np.arange(len(self)).repeat(counts)
+        part = np.arange(len(piece)) - (np.cumsum(counts) - counts)[piece]
+        start, rows, of = self.start[piece], (self.stop - self.start)[piece], counts[piece]
+        before = rows * part + self.offsets[piece] % of
+        starts, stops = start + before // of, start + (before + rows) // of
+        return Pieces(self.group[piece], starts, stops, self.cursor[piece])
 
     def nbytes(self, groups: Groups) -> np.ndarray:
-        share = (self.stop - self.start) / groups.rows[self.group]
-        return np.ceil(share * groups.nbytes[self.group]).astype(np.int64)
+        rows = self.stop - self.start
+        nbytes = np.ceil(rows / groups.rows[self.group] * groups.nbytes[self.group])
+        return np.maximum(nbytes.astype(np.int64), rows * _ORDER_BYTES)
 
     def row_ids(self, groups: Groups) -> np.ndarray:
         """The number that each row has in the whole source."""

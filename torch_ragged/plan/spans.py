@@ -3,7 +3,7 @@
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import accumulate
+from itertools import accumulate, groupby
 
 import numpy as np
 
@@ -51,6 +51,10 @@ class Selection:
         return cls(rows, items, np.cumsum(np.concatenate([[0], *sizes])))
 
 
+# Selections made so far. After a resize many spans lie in one order, which is worked out once.
+Known = dict[object, Selection]
+
+
 @dataclass(frozen=True, eq=False)
 class Window:
     """Pieces that are decoded together. In a mix, `shares` counts each source's rows, in order."""
@@ -66,7 +70,7 @@ class Window:
     def __len__(self) -> int:
         return self.pieces.num_rows
 
-    def select(self) -> Selection:
+    def select(self, known: Known | None = None) -> Selection:
         if not self.shares:
             return Selection(self._order(len(self), 0))
         firsts = accumulate(self.shares, initial=0)
@@ -94,20 +98,35 @@ class Rearranged:
     def __len__(self) -> int:
         return self.size
 
-    def select(self) -> Selection:
-        return self.rearrange(self.span.select())
+    def select(self, known: Known | None = None) -> Selection:
+        return self.rearrange(self.span.select(known))
+
+
+@dataclass(frozen=True, eq=False)
+class Visit:
+    """A window to decode, and the spans that are wanted from it."""
+
+    window: Window
+    spans: tuple["Span", ...]
+
+    def __len__(self) -> int:
+        return sum(map(len, self.spans))
+
+    def select(self, known: Known | None = None) -> Selection:
+        known = {} if known is None else known
+        return Selection.concat([span.select(known) for span in self.spans])
 
 
 @dataclass(frozen=True, eq=False)
 class Span:
     """Rows `start:stop` of a window's order."""
 
-    base: Window | Rearranged
+    base: Window | Rearranged | Visit
     start: int
     stop: int
 
     @classmethod
-    def whole(cls, base: Window | Rearranged) -> "Span":
+    def whole(cls, base: Window | Rearranged | Visit) -> "Span":
         return cls(base, 0, len(base))
 
     @property
@@ -117,8 +136,11 @@ class Span:
     def __len__(self) -> int:
         return self.stop - self.start
 
-    def select(self) -> Selection:
-        return self.base.select().part(self.start, self.stop)
+    def select(self, known: Known | None = None) -> Selection:
+        known = {} if known is None else known
+        if self.base not in known:
+            known[self.base] = self.base.select(known)
+        return known[self.base].part(self.start, self.stop)
 
     def rearranged(
         self, rearrange: Callable[[Selection], Selection], size: int | None = None
@@ -141,8 +163,22 @@ class Spans:
         return self.offsets[-1]
 
     def rows(self, start: int, stop: int) -> "Spans":
-        first, last = bisect_right(self.offsets, start) - 1, bisect_left(self.offsets, stop)
-        return Spans(
-            Span(span.base, span.start + max(start - at, 0), min(span.stop, span.start + stop - at))
-            for span, at in zip(self._spans[first:last], self.offsets[first:last], strict=False)
-        )
+        parts = ((self._spans[n], a, b) for n, a, b in overlaps(self.offsets, start, stop))
+        return Spans(Span(span.base, span.start + a, span.start + b) for span, a, b in parts)
+
+    def visits(self) -> tuple[Visit, ...]:
+        by_window = groupby(self._spans, lambda span: span.window)
+        return tuple(Visit(window, tuple(spans)) for window, spans in by_window)
+
+    def joined(self) -> "Spans":
+        """Neighbours in one window as one span, so that their rows can be grouped together."""
+        return Spans(v.spans[0] if len(v.spans) == 1 else Span.whole(v) for v in self.visits())
+
+
+def overlaps(offsets: Sequence[int], start: int, stop: int) -> list[tuple[int, int, int]]:
+    """Of things that lie end to end at `offsets`, which `start:stop` covers, and what of each."""
+    first, last = bisect_right(offsets, start) - 1, bisect_left(offsets, stop)
+    return [
+        (n, max(start - offsets[n], 0), min(stop, offsets[n + 1]) - offsets[n])
+        for n in range(first, last)
+    ]

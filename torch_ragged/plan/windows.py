@@ -27,17 +27,20 @@ def ordered_windows(pieces: Pieces, groups: Groups, buffer_bytes: int) -> Iterat
 
 
 def shuffled_windows(
-    pieces: Pieces, groups: Groups, buffer_bytes: int, seed: int, cursor_share: float = 1.0
+    pieces: Pieces, groups: Groups, buffer_bytes: int, seed: int, source_bytes: int, share: float
 ) -> Iterator[Pieces]:
     """Windows that each draw on as many stretches of the data as memory allows.
 
     Pieces are taken in rounds. A round of small pieces is one window. A round of large ones is read
     side by side through open cursors, each window taking its share of each. Where that is still
-    only a few stretches, every piece is itself read at several places.
+    only a few stretches, every piece is itself read at several places, which takes a spill to disk.
+    The source has `source_bytes` in all, and in a mix gets only its `share` of the memory.
     """
-    ends = _running_total(pieces.nbytes(groups))
-    cursor_ends = _running_total(groups.cursor_bytes[pieces.group])
-    cursor_budget = buffer_bytes + int(_CURSOR_ALLOWANCE * cursor_share)
+    sizes = pieces.nbytes(groups)
+    ends, cursor_ends = _running_total(sizes), _running_total(groups.cursor_bytes[pieces.group])
+    cursor_budget = buffer_bytes + int(_CURSOR_ALLOWANCE * share)
+    # A group among very many is one stretch, however large: a spill would buy little.
+    huge = (sizes > buffer_bytes) & (groups.nbytes[pieces.group] * _FEW_GROUPS >= source_bytes)
     first = 0
     while first < len(pieces):
         whole = _how_many_fit(ends, first, buffer_bytes)
@@ -45,13 +48,15 @@ def shuffled_windows(
         # Cursors cost time, so they have to earn it. Even rounds avoid a thin last one.
         left = len(pieces) - first
         count = _parts(left, _parts(left, cursors if cursors >= 2 * whole else whole))
-        round_, nbytes = pieces[first : first + count], int(ends[first + count] - ends[first])
+        taken, nbytes = slice(first, first + count), int(ends[first + count] - ends[first])
         windows = _parts(nbytes, buffer_bytes)
-        large = count <= _FEW_GROUPS and nbytes > count * buffer_bytes
-        if windows > 1 and count < _STRETCHES and (large or nbytes <= _CHEAP_TO_SPILL):
-            yield from _in_strands(round_, windows, derive_seed(seed, "strands", first))
+        cheap = count < _STRETCHES and nbytes <= _CHEAP_TO_SPILL
+        if windows > 1 and (cheap or huge[taken].any()):
+            strands = -(-2 * _STRETCHES * sizes[taken] // nbytes)
+            round_ = pieces[taken].split(strands).nonempty()
+            yield from _scattered(round_, windows, derive_seed(seed, "strands", first))
         else:
-            yield from _side_by_side(round_, windows)
+            yield from _side_by_side(pieces[taken], windows)
         first += count
 
 
@@ -59,21 +64,23 @@ def _side_by_side(pieces: Pieces, windows: int) -> Iterator[Pieces]:
     if windows == 1:
         yield pieces
         return
-    windows = min(windows, int((pieces.stop - pieces.start).max()))
-    parts = pieces.split(windows)
-    for window in range(windows):
-        yield parts[window::windows].nonempty()
-
-
-def _in_strands(pieces: Pieces, windows: int, seed: int) -> Iterator[Pieces]:
-    """Cut the pieces into strands, and give each window one random part of every strand."""
-    strands = pieces.split(_parts(2 * _STRETCHES, len(pieces))).nonempty()
     windows = min(windows, pieces.num_rows)
-    parts = strands.split(windows)
+    yield from _dealt(pieces.split(windows), np.arange(windows), windows)
+
+
+def _scattered(strands: Pieces, windows: int, seed: int) -> Iterator[Pieces]:
+    """Give each window one random part of every strand."""
+    windows = min(windows, strands.num_rows)
     chosen = np.stack([permutation(windows, derive_seed(seed, i)) for i in range(len(strands))])
-    for window in range(windows):
-        if len(part := parts[np.arange(len(strands)) * windows + chosen[:, window]].nonempty()):
-            yield part
+    return _dealt(strands.split(windows), chosen, windows)
+
+
+def _dealt(parts: Pieces, chosen: np.ndarray, windows: int) -> Iterator[Pieces]:
+    """`parts` has `windows` parts of each piece; window `w` gets part `chosen[piece, w]`."""
+    filled = parts.stop > parts.start
+    for mine in (np.arange(0, len(parts), windows)[:, None] + chosen).T:
+        if len(kept := mine[filled[mine]]):
+            yield parts[kept]
 
 
 def _running_total(sizes: np.ndarray) -> np.ndarray:
