@@ -65,7 +65,7 @@ def compact(
 def coo_indices(
     offsets: np.ndarray, cuts: np.ndarray, widths: np.ndarray, left: bool
 ) -> np.ndarray:
-    """Sparse indices for a run of batches; batch `b` is rows `cuts[b]:cuts[b + 1]`, `widths[b]` wide.
+    """Sparse indices for a run of batches: `b` is rows `cuts[b]:cuts[b + 1]`, `widths[b]` wide.
 
     The result is flat. Each batch has a contiguous `[2, items]` block at `2 * offsets[cuts[b]]`.
     """

@@ -4,7 +4,7 @@ from typing import Any
 
 import torch
 
-from torch_ragged.ops import cpu
+from torch_ragged.ops import cpu, dispatch
 
 _RULE = "offsets must hold one entry more than there are rows, rising from 0 to len(values)"
 
@@ -41,10 +41,10 @@ def measure(offsets: torch.Tensor, items: int | None = None) -> tuple[int, int]:
     On a GPU this waits for the device, once.
     """
     offsets = as_index(offsets)
-    if offsets.is_cpu:
-        first, last, longest = cpu.summarize(offsets.numpy())
-    else:
+    if dispatch.uses_triton(offsets):
         first, last, longest = summarize(offsets).tolist()
+    else:
+        first, last, longest = cpu.summarize(offsets.numpy())
     if first != 0:
         raise ValueError(f"{_RULE}, but they start at {first}")
     if longest < 0:

@@ -59,7 +59,9 @@ def pad(
     """
     check_options(side, keep, max_len)
     checked.check_pair(values, offsets)
-    run = _pad_op if _is_traced(values) else _pad
+    run: Any = _pad
+    if _is_traced(values):
+        run, value = _pad_op, _as_scalar(value, values.dtype)
     check = _ON_DEVICE if non_blocking else _ON_HOST
     padded = run(values, offsets, side == "left", max_len, keep, value, max_bytes, check)
     if not mask:
@@ -102,6 +104,14 @@ def _is_traced(tensor: Tensor) -> bool:
     return (tensor.requires_grad and torch.is_grad_enabled()) or torch.compiler.is_compiling()
 
 
+def _as_scalar(value: Any, dtype: torch.dtype) -> Any:
+    """`value` as a custom op takes it. Its own refusal of a wrong type would be obscure."""
+    if torch.compiler.is_compiling():
+        return value
+    _fill(value, dtype)
+    return float(value) if dtype.is_floating_point else 0  # only floats and complex have gradients
+
+
 def _pad(
     values: Tensor, offsets: Tensor, left: bool, max_len: int | None, keep: str | None,
     value: Number, max_bytes: int, check: int,
@@ -137,7 +147,7 @@ def _unpad(
 def _check(
     offsets: Tensor, items: int | None, width: int, keep: str | None, check: int
 ) -> tuple[int, int | None]:
-    """Refuse bad offsets and rows that don't fit. Returns the items and, if read, the longest row."""
+    """Refuse bad offsets and rows that don't fit. Returns the items and longest row, if read."""
     if offsets.is_cuda and items is not None:
         if check == _ALREADY:
             return items, None

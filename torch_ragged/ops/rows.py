@@ -37,7 +37,7 @@ def to_sparse_coo(
 ) -> Tensor:
     """A coalesced sparse tensor whose `to_dense()` equals `pad` with the same options.
 
-    It shares `values` unless a row is cut. For CuPy arrays the result is `(indices, values, shape)`.
+    It shares `values` unless a row is cut. CuPy arrays give `(indices, values, shape)`.
     """
     check_options(side, keep, max_len)
     checked.check_pair(values, offsets)
