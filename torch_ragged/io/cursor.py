@@ -1,0 +1,108 @@
+"""Decoding a stretch of one row group, a few MB at a time."""
+
+from collections.abc import Iterator, Sequence
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from torch_ragged.io.footers import naming, open_reader
+from torch_ragged.io.index import Entry, Index
+from torch_ragged.io.stores import Stamp
+
+_CHUNK_BYTES = 8 * 2**20
+_CHUNK_BYTES_PER_COLUMN = 64 * 1024  # so that wide tables are not all overhead
+_LOCAL_BUFFER = 64 * 1024
+_REMOTE_BUFFER = 4 * 2**20  # for each column
+
+
+def decode(
+    index: Index,
+    entry: Entry,
+    group: int,
+    physical: Sequence[int],
+    rows: range,
+    chunk_rows: int,
+    row_bytes: float,
+) -> Iterator[tuple[int, pa.RecordBatch | None]]:
+    """Batches that cover `rows`, each with its first row. None marks progress while skipping."""
+    file = entry.file
+    with naming(file):
+        handle, stamp = file.store.open(file.path)
+    with handle:
+        _check(entry, stamp)
+        with naming(file):
+            reader, buffered = _reader(index, entry, handle, group, physical)
+        budget = _CHUNK_BYTES + _CHUNK_BYTES_PER_COLUMN * len(physical)
+        at = 0
+        while at < rows.stop:
+            wanted = rows.start - at if at < rows.start else min(chunk_rows, rows.stop - at)
+            size = max(1, min(wanted, int(budget / max(row_bytes, 1))))
+            if at == 0:
+                batches = reader.iter_batches(size, [group], physical, use_threads=False)
+            reader.set_batch_size(size)
+            try:
+                batch = next(batches, None)
+                if batch is None:
+                    raise OSError(f"a row group ends after {at} of {entry.rows[group]} rows")
+            except (OSError, pa.ArrowException) as error:
+                _check_unchanged(entry)
+                with naming(file, _failing_column(reader, group, physical, at + size, size)):
+                    raise error
+            if buffered:  # bytes read after the file changed would decode to anything
+                _check_unchanged(entry)
+            first, at = at, at + batch.num_rows
+            if at < rows.stop:  # rows may be longer than the footer let on
+                row_bytes = batch.get_total_buffer_size() / max(batch.num_rows, 1)
+            if at <= rows.start:
+                yield first, None
+            elif first < rows.start or at > rows.stop:
+                start = max(first, rows.start)
+                yield start, batch.slice(start - first, min(at, rows.stop) - start)
+            else:
+                yield first, batch
+
+
+def _reader(
+    index: Index, entry: Entry, handle: pa.NativeFile, group: int, physical: Sequence[int]
+) -> tuple[pq.ParquetReader, bool]:
+    """A reader, and whether it goes back to the file as it decodes."""
+    footer = index.footer(entry.file)
+    if footer is None:
+        footer = open_reader(handle).metadata
+        index.remember(entry.file, footer)
+    if entry.file.store.is_local:
+        return open_reader(handle, metadata=footer, buffer_size=_LOCAL_BUFFER), True
+    chunks = footer.row_group(group)
+    packed = sum(chunks.column(column).total_compressed_size for column in physical)
+    if packed <= _REMOTE_BUFFER * len(physical):  # neighbouring columns then share a request
+        return open_reader(handle, metadata=footer, pre_buffer=True), False
+    return open_reader(handle, metadata=footer, buffer_size=_REMOTE_BUFFER), True
+
+
+def _check_unchanged(entry: Entry) -> None:
+    with naming(entry.file):
+        stamp = entry.file.store.stamp(entry.file.path)
+    _check(entry, stamp)
+
+
+def _check(entry: Entry, stamp: Stamp) -> None:
+    if stamp != entry.stamp:
+        raise OSError(
+            f"{entry.file.label} has changed since read_parquet opened it. Leave the files as they "
+            "are until the job ends, or call read_parquet again to see the new data."
+        )
+
+
+def _failing_column(
+    reader: pq.ParquetReader, group: int, physical: Sequence[int], rows: int, size: int
+) -> str | None:
+    """pyarrow does not say which column is damaged, so decode each alone as far as the failure."""
+    for column in physical:
+        try:
+            seen = 0
+            for batch in reader.iter_batches(size, [group], [column], use_threads=False):
+                if (seen := seen + batch.num_rows) >= rows:
+                    break
+        except (OSError, pa.ArrowException):
+            return str(reader.column_paths[column][0])
+    return None

@@ -1,0 +1,102 @@
+"""Opening a Parquet file: its footer, its layout, and errors that name it."""
+
+import hashlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from torch_ragged.io.files import File
+from torch_ragged.io.leaves import Leaf, by_name, leaves_of
+
+_TAIL_BYTES = 64 * 1024  # one request nearly always holds the whole footer
+_REWRITE = "Write or copy it again, or leave it out."
+
+
+class Layout:
+    """The columns of all files that have one schema, and the physical columns behind each."""
+
+    def __init__(self, schema: pa.Schema) -> None:
+        self.schema = schema
+        stored: list[Leaf] = []
+        self.physical: dict[str, range] = {}
+        self.physical_of_whole: dict[str, range] = {}
+        for column in schema:
+            leaves = leaves_of(column)
+            whole = range(len(stored), len(stored) + len(leaves))
+            self.physical_of_whole[column.name] = whole
+            for index, leaf in zip(whole, leaves, strict=True):
+                # pyarrow can't load just a part of an extension type.
+                self.physical[leaf.name] = whole if leaf.extension else range(index, index + 1)
+            stored += leaves
+        self.leaves = by_name(stored)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Layout, (self.schema,)
+
+
+def open_reader(source: pa.NativeFile, **options: Any) -> pq.ParquetReader:
+    """`ParquetFile` less its table of column paths, which is slow to build for wide files."""
+    reader = pq.ParquetReader()
+    reader.open(
+        source,
+        coerce_int96_timestamp_unit="us",
+        page_checksum_verification=True,
+        arrow_extensions_enabled=True,
+        **options,
+    )
+    return reader
+
+
+def read_footer(file: File, handle: pa.NativeFile, size: int) -> tuple[pq.ParquetReader, bytes]:
+    """A reader that knows only the footer, and a digest of the file's last bytes."""
+    length = min(size, _TAIL_BYTES)
+    tail = handle.read_at(length, size - length) if size else b""
+    if tail.endswith(b"PARE"):
+        raise ValueError(_encrypted(file))
+    needed = int.from_bytes(tail[-8:-4], "little") + 8
+    if not tail.endswith(b"PAR1") or needed > size:
+        head = handle.read_at(min(size, 64), 0) if size else b""
+        raise ValueError(f"{file.label} {_diagnosis(head)}")
+    if needed > length:
+        tail = handle.read_at(needed - length, size - needed) + tail
+    return open_reader(pa.BufferReader(tail)), hashlib.sha256(tail).digest()[:16]
+
+
+@contextmanager
+def naming(file: File, column: str | None = None) -> Iterator[None]:
+    """pyarrow's errors do not say which file they are about."""
+    try:
+        yield
+    except FileNotFoundError:
+        raise FileNotFoundError(
+            f"{file.label} is not there, or was removed while it was being read. "
+            "Check the path, and leave the files in place until the job ends."
+        ) from None
+    except MemoryError:
+        raise
+    except (OSError, pa.ArrowException, UnicodeDecodeError) as error:
+        reason = " ".join("".join(c if c.isprintable() else " " for c in str(error)).split())
+        if "crypt" in reason.lower().replace(file.path.lower(), ""):
+            raise ValueError(_encrypted(file)) from error
+        what = file.label if column is None else f"column {column!r} of {file.label}"
+        raise OSError(
+            f"Could not read {what}: {reason.rstrip('.')}. "
+            "If the file is damaged, write or copy it again, or leave it out."
+        ) from error
+
+
+def _encrypted(file: File) -> str:
+    return f"{file.label} is encrypted, which is not supported. Read a decrypted copy."
+
+
+def _diagnosis(head: bytes) -> str:
+    if not head:
+        return f"is empty (0 bytes), so its writer did not finish. {_REWRITE}"
+    if head.startswith(b"PAR1"):
+        return f"is truncated or still being written: it has no Parquet footer. {_REWRITE}"
+    if head.startswith(b"version https://git-lfs"):
+        return "is a Git LFS pointer, not a Parquet file. Fetch the data with `git lfs pull`."
+    return "is not a Parquet file. Move it away, or choose the files with a glob like '*.parquet'."

@@ -1,0 +1,119 @@
+"""What is kept of the footers: each file's layout and stamp, and each row group's sizes."""
+
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow.parquet as pq
+
+from torch_ragged.io.files import File
+from torch_ragged.io.footers import Layout, naming, read_footer
+from torch_ragged.io.leaves import Leaf, is_within
+from torch_ragged.io.stores import Stamp
+from torch_ragged.progress import progress_bar
+
+_FOOTER_CACHE_BYTES = 12 * 2**20  # as stored; parsed, footers take several times that
+_PAGE_BYTES = 5 * 2**19  # a page, packed and unpacked, and a dictionary
+_READER_BYTES = 16 * 1024
+_ONE_PAGE_WRITERS = ("DuckDB", "fastparquet")  # their page is often a whole column chunk
+
+
+@dataclass(slots=True)
+class Entry:
+    """One file of the index."""
+
+    file: File
+    layout: Layout
+    stamp: Stamp
+    digest: bytes
+    rows: tuple[int, ...]  # in each row group
+    # Packed float32 [row group, wanted leaf, 2]: bytes once decoded, and bytes of an open cursor.
+    sizes: bytes
+
+
+class Index:
+    """Reads footers, and keeps as many of them parsed as a small budget allows."""
+
+    def __init__(self, columns: Sequence[str] | None) -> None:
+        self._columns = columns
+        self._layouts: dict[bytes, Layout] = {}
+        self._wanted: dict[Layout, list[str]] = {}
+        self._footers: dict[File, pq.FileMetaData] = {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**self.__dict__, "_layouts": {}, "_footers": {}}
+
+    def read(self, file: File) -> Entry:
+        with naming(file):
+            handle, stamp = file.store.open(file.path)
+            with handle:
+                reader, digest = read_footer(file, handle, stamp[0])
+            footer, schema = reader.metadata, reader.schema_arrow.remove_metadata()
+            key = schema.serialize().to_pybytes()
+            layout = self._layouts.get(key) or self._layouts.setdefault(key, Layout(schema))
+            groups = [footer.row_group(group) for group in range(footer.num_row_groups)]
+            page = np.inf if footer.created_by.startswith(_ONE_PAGE_WRITERS) else _PAGE_BYTES
+            leaves = [(layout.leaves[n], layout.physical[n]) for n in self.wanted(layout)]
+            sizes = [_sizes(group, *leaf, page) for group in groups for leaf in leaves]
+        self.remember(file, footer)
+        rows = tuple(group.num_rows for group in groups)
+        return Entry(file, layout, stamp, digest, rows, np.array(sizes, np.float32).tobytes())
+
+    def wanted(self, layout: Layout) -> list[str]:
+        """The leaves that entries of this layout have sizes for."""
+        if layout not in self._wanted:
+            asked = set(layout.leaves if self._columns is None else self._columns)
+            structs = asked - layout.leaves.keys()
+            self._wanted[layout] = [
+                name
+                for name in layout.leaves
+                if name in asked or any(is_within(name, struct) for struct in structs)
+            ]
+        return self._wanted[layout]
+
+    def footer(self, file: File) -> pq.FileMetaData | None:
+        return self._footers.get(file)
+
+    def remember(self, file: File, footer: pq.FileMetaData) -> None:
+        """Takes no lock, which a fork could leave held; each dict operation here is atomic."""
+        if len(self._footers) * footer.serialized_size > _FOOTER_CACHE_BYTES:
+            kept = list(self._footers)
+            for old in kept[: len(kept) // 8 + 1]:
+                self._footers.pop(old, None)
+        self._footers[file] = footer
+
+
+def _sizes(
+    group: pq.RowGroupMetaData, leaf: Leaf, physical: range, page: float
+) -> tuple[float, float]:
+    """Saved states depend on these estimates: see `Groups`."""
+    chunk, field = group.column(physical[0]), leaf.field
+    items, unpacked = chunk.num_values, chunk.total_uncompressed_size
+    if field.is_text:
+        # A dictionary hides how long the text is, but the smallest and largest value are a sample.
+        known = chunk.statistics
+        length = 8
+        if known is not None and known.has_min_max and isinstance(known.min_raw, bytes):
+            length = (len(known.min_raw) + len(known.max_raw)) // 2
+        decoded = max(unpacked, items * length) + 8 * items
+    else:
+        decoded = items * field.dtype.itemsize  # type: ignore[union-attr]
+    return decoded + 8 * group.num_rows * field.depth, min(unpacked, page) + _READER_BYTES
+
+
+def in_parallel(
+    work: Callable[[Any], Any], items: Sequence[Any], threads: int, description: str, unit: str
+) -> Iterator[Any]:
+    """`map(work, items)` on threads that end with it, under a progress bar."""
+    step = max(1, min(64, len(items) // (8 * threads)))
+    batches = [items[at : at + step] for at in range(0, len(items), step)]
+    with progress_bar(description, len(items), unit) as bar:
+        pool = ThreadPoolExecutor(threads, "torch_ragged")
+        try:
+            for results in pool.map(lambda batch: [work(item) for item in batch], batches):
+                bar.update(len(results))
+                yield from results
+        finally:
+            pool.shutdown(cancel_futures=True)
