@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from torch_ragged.plan.counts import running_total
+
 
 @dataclass(frozen=True)
 class Batching:
@@ -39,11 +41,11 @@ class Cuts:
 
     @cached_property
     def _steps(self) -> np.ndarray:
-        return np.concatenate([[0], np.cumsum(self.counts)])
+        return running_total(self.counts)
 
     @cached_property
     def _rows(self) -> np.ndarray:
-        return np.concatenate([[0], np.cumsum(self.sizes * self.counts)])
+        return running_total(self.sizes * self.counts)
 
     @cached_property
     def _sizes_and_one(self) -> np.ndarray:

@@ -5,6 +5,8 @@ from functools import cached_property
 
 import numpy as np
 
+from torch_ragged.plan.counts import running_total
+
 
 @dataclass(frozen=True, eq=False)
 class Groups:
@@ -21,7 +23,7 @@ class Groups:
     @cached_property
     def first_row(self) -> np.ndarray:
         """The number of each group's first row in the source, and then the number of rows."""
-        return np.concatenate([[0], np.cumsum(self.rows)]).astype(np.int64)
+        return running_total(self.rows)
 
     @property
     def num_rows(self) -> int:

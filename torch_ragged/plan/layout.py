@@ -13,10 +13,9 @@ from torch_ragged.plan.order import epoch_order
 from torch_ragged.plan.pieces import Pieces
 from torch_ragged.plan.random import derive_seed
 from torch_ragged.plan.spans import Span, Spans, Window
-from torch_ragged.plan.windows import ORDERED_WINDOW_BYTES, ordered_windows, shuffled_windows
+from torch_ragged.plan.windows import ORDERED_WINDOW_BYTES, SLACK, ordered_windows, shuffled_windows
 
 DEFAULT_BUFFER_BYTES = 256 << 20
-_MIX_SLACK = 1.25  # a mix's windows hold equal rows, and are cut again where those are large
 
 
 @dataclass(frozen=True)
@@ -45,7 +44,9 @@ class Layout:
 
     @property
     def window_bytes(self) -> int:
-        return self.shuffle.buffer_bytes if self.shuffle else ORDERED_WINDOW_BYTES
+        if self.shuffle is None:
+            return ORDERED_WINDOW_BYTES
+        return min(self.shuffle.buffer_bytes, 1 << 62)  # sys.maxsize must not overflow a sum
 
     @cached_property
     def varies(self) -> bool:
@@ -132,7 +133,7 @@ class EpochWindows:
                 ]
                 pieces = Pieces.concat(parts)
                 size = int(pieces.nbytes(groups).sum())
-                if high - low > 1 and size > _MIX_SLACK * budget:
+                if high - low > 1 and size > SLACK * budget:
                     yield from windows(low, high, size)
                 else:
                     yield pieces, tuple(part.num_rows for part in parts)

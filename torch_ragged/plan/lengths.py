@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from torch_ragged.jit import INT, INTS, OUT_INTS, kernel
+from torch_ragged.plan.counts import numbered, running_total
 from torch_ragged.plan.groups import Groups
 from torch_ragged.plan.random import derive_seed, permutation
 from torch_ragged.plan.spans import Selection, Span, Window
@@ -48,9 +49,8 @@ def regroup(
 ) -> Selection:
     """Sort a span's rows by length, cut them into batches of `sizes`, and put those in `order`."""
     rows = selection.rows[longest_first(lengths.of(span.window, selection))]
-    moved = sizes[order]
-    shifts = (np.cumsum(sizes) - sizes)[order] - (np.cumsum(moved) - moved)
-    return Selection(rows[shifts.repeat(moved) + np.arange(len(rows))])
+    batch, place = numbered(sizes[order])
+    return Selection(rows[running_total(sizes)[order][batch] + place])
 
 
 def token_batch_sizes(lengths: np.ndarray, max_tokens: int) -> np.ndarray:
@@ -75,8 +75,8 @@ def split_batches(sizes: np.ndarray, steps: int) -> np.ndarray:
         batch = largest[0][1]
         parts[batch] += 1
         heapq.heapreplace(largest, (-sizes[batch] / parts[batch], batch))
-    part = np.arange(steps) - (np.cumsum(parts) - parts).repeat(parts)
-    return (sizes.repeat(parts) + part) // parts.repeat(parts)
+    whole, part = numbered(parts)
+    return (sizes[whole] + part) // parts[whole]
 
 
 @kernel(INTS, INT, OUT_INTS)

@@ -7,6 +7,7 @@ from torch_ragged.plan.pieces import Pieces
 from torch_ragged.plan.random import coin_flips, derive_seed
 
 _SAMPLE_BLOCKS = 32
+_CHEAP_TO_SKIP = 256 << 20
 
 
 def epoch_order(groups: Groups, ids: np.ndarray, rows: int, world: int, seed: int | None) -> Pieces:
@@ -19,15 +20,23 @@ def epoch_order(groups: Groups, ids: np.ndarray, rows: int, world: int, seed: in
         wanted = min(rows - done, stored.num_rows)
         order = stored
         if seed is not None:
-            order = _shuffled(stored, wanted, world, derive_seed(seed, "round", number))
+            if wanted < stored.num_rows:
+                order = _in_blocks(stored, groups)
+            order = _shuffled(order, wanted, world, derive_seed(seed, "round", number))
         rounds.append(order.rows(0, wanted))
     return Pieces.concat(rounds)
 
 
+def _in_blocks(stored: Pieces, groups: Groups) -> Pieces:
+    """A sample of a few groups should still come from all over them.
+
+    Reaching a block means decoding the rows before it, so large groups get few.
+    """
+    affordable = np.maximum(4, _CHEAP_TO_SKIP // stored.nbytes(groups))
+    return stored.split(affordable.clip(max=-(-_SAMPLE_BLOCKS // len(stored)))).nonempty()
+
+
 def _shuffled(stored: Pieces, wanted: int, world: int, seed: int) -> Pieces:
-    if wanted < stored.num_rows and len(stored) < _SAMPLE_BLOCKS:
-        # A sample of a few large groups should still come from all over them.
-        stored = stored.split(-(-_SAMPLE_BLOCKS // len(stored))).nonempty()
     order = stored[spread(len(stored), seed)]
     if len(order) >= world and wanted == order.num_rows:
         return order
@@ -48,6 +57,7 @@ def spread(count: int, seed: int) -> np.ndarray:
         level = len(turns)
         flips = coin_flips(level, derive_seed(seed, "spread", level))
         turns = np.stack([turns + flips * level, turns + (1 - flips) * level], axis=1).ravel()
-    visited = np.full(len(turns), -1)
-    visited[turns[np.arange(count) * len(turns) // max(count, 1)]] = np.arange(count)
-    return visited[visited >= 0]
+    # Any number of first turns covers the range evenly, so those stand for its members.
+    order = np.empty(count, np.int64)
+    order[turns[turns < count]] = np.arange(count)
+    return order

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from torch_ragged.jit import INT, INTS, OUT_INTS, kernel
+from torch_ragged.plan.counts import numbered, running_total
 from torch_ragged.plan.lengths import RowLengths, batch_order, longest_first
 from torch_ragged.plan.spans import Selection, Span, Spans
 
@@ -35,7 +36,7 @@ def pack(span: Span, lengths: RowLengths, packing: Packing, count: int) -> Span:
         pack_of[order], fewest = _best_fit(sizes[order], packing.length)
         pack_of = batch_order(span, fewest)[pack_of]
         entries = longest_first(fewest - pack_of)  # by pack, and within one in the rows' order
-        packs = np.concatenate([[0], np.cumsum(np.bincount(pack_of))])
+        packs = running_total(np.bincount(pack_of))
         packed = Selection(selection.rows[row[entries]], items.take(entries, axis=0), packs)
         return _part(count - fewest, packed)
 
@@ -72,9 +73,8 @@ def _entries(lengths: np.ndarray, packing: Packing) -> tuple[np.ndarray, np.ndar
         )
     row, first = np.arange(len(lengths)), np.zeros_like(lengths)
     if packing.overflow == "split":
-        parts = np.maximum(1, -(-lengths // packing.length))
-        row = row.repeat(parts)
-        first = (np.arange(len(row)) - (np.cumsum(parts) - parts)[row]) * packing.length
+        row, part = numbered(np.maximum(1, -(-lengths // packing.length)))
+        first = part * packing.length
     return row, np.stack([first, np.minimum(lengths[row], first + packing.length)], axis=1)
 
 

@@ -6,6 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
+from torch_ragged.plan.counts import numbered, running_total
 from torch_ragged.plan.groups import Groups
 
 _ORDER_BYTES = 8  # what a row's place in the order takes, however small the row
@@ -40,7 +41,7 @@ class Pieces:
     @cached_property
     def offsets(self) -> np.ndarray:
         """Where each piece starts once they lie end to end, and where the last one stops."""
-        return np.concatenate([[0], np.cumsum(self.stop - self.start)])
+        return running_total(self.stop - self.start)
 
     @property
     def num_rows(self) -> int:
@@ -67,8 +68,7 @@ class Pieces:
         Pieces take turns in where their odd rows go, so that no part gets them all.
         """
         counts = np.broadcast_to(parts, len(self))
-        piece = np.arange(len(self)).repeat(counts)
-        part = np.arange(len(piece)) - (np.cumsum(counts) - counts)[piece]
+        piece, part = numbered(counts)
         start, rows, of = self.start[piece], (self.stop - self.start)[piece], counts[piece]
         before = rows * part + self.offsets[piece] % of
         starts, stops = start + before // of, start + (before + rows) // of

@@ -8,6 +8,7 @@ from itertools import accumulate, groupby
 import numpy as np
 
 from torch_ragged.plan.blend import interleave
+from torch_ragged.plan.counts import running_total
 from torch_ragged.plan.pieces import Pieces
 from torch_ragged.plan.random import derive_seed, permutation
 
@@ -48,7 +49,7 @@ class Selection:
         if not sizes:
             return cls(rows)
         items = np.concatenate([part.items for part in parts if part.items is not None])
-        return cls(rows, items, np.cumsum(np.concatenate([[0], *sizes])))
+        return cls(rows, items, running_total(np.concatenate(sizes)))
 
 
 # Selections made so far. After a resize many spans lie in one order, which is worked out once.

@@ -4,24 +4,27 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from torch_ragged.plan.counts import numbered, running_total
 from torch_ragged.plan.groups import Groups
 from torch_ragged.plan.pieces import Pieces
 from torch_ragged.plan.random import derive_seed, permutation
 
 ORDERED_WINDOW_BYTES = 32 << 20  # without a shuffle, a window only has to amortise its overheads
+SLACK = 1.25  # a window that comes out over this many buffers is cut again
 
 _STRETCHES = 32  # a window drawn from this many places in sorted data is close to a full shuffle
 _CURSOR_ALLOWANCE = 128 << 20  # open cursors may take this and one more buffer
 _FEW_GROUPS = 8
+_MANY_ROUNDS = 8
 _CHEAP_TO_SPILL = 256 << 20
 
 
 def ordered_windows(pieces: Pieces, groups: Groups, buffer_bytes: int) -> Iterator[Pieces]:
     """Windows that keep the pieces' order."""
-    ends = _running_total(pieces.nbytes(groups))
+    ends = running_total(pieces.nbytes(groups))
     first = 0
     while first < len(pieces):
-        last = first + max(1, _how_many_fit(ends, first, buffer_bytes))
+        last = max(first + 1, int(ends.searchsorted(ends[first] + buffer_bytes, "right")) - 1)
         yield from _side_by_side(pieces[first:last], _parts(ends[last] - ends[first], buffer_bytes))
         first = last
 
@@ -37,27 +40,56 @@ def shuffled_windows(
     The source has `source_bytes` in all, and in a mix gets only its `share` of the memory.
     """
     sizes = pieces.nbytes(groups)
-    ends, cursor_ends = _running_total(sizes), _running_total(groups.cursor_bytes[pieces.group])
+    ends, whole = running_total(sizes), _how_many_fit(sizes, buffer_bytes)
     cursor_budget = buffer_bytes + int(_CURSOR_ALLOWANCE * share)
+    cursors = _how_many_fit(groups.cursor_bytes[pieces.group], cursor_budget).clip(1)
+    worth_cursors = cursors.clip(max=_STRETCHES) >= 2 * whole  # they cost time
     # A group among very many is one stretch, however large: a spill would buy little.
     huge = (sizes > buffer_bytes) & (groups.nbytes[pieces.group] * _FEW_GROUPS >= source_bytes)
+
+    reach = np.arange(len(pieces)) + np.where(worth_cursors, cursors.clip(max=_STRETCHES), 1)
+    if worth_cursors.any() and not huge.any():
+        round_bytes = int((ends[reach] - ends[:-1]).max())
+        if ends[-1] >= 2 * round_bytes and source_bytes >= _MANY_ROUNDS * round_bytes:
+            yield from ordered_windows(
+                _staggered(pieces, ends, reach, buffer_bytes), groups, buffer_bytes
+            )
+            return
     first = 0
     while first < len(pieces):
-        whole = _how_many_fit(ends, first, buffer_bytes)
-        cursors = min(_STRETCHES, max(1, _how_many_fit(cursor_ends, first, cursor_budget)))
-        # Cursors cost time, so they have to earn it. Even rounds avoid a thin last one.
-        left = len(pieces) - first
-        count = _parts(left, _parts(left, cursors if cursors >= 2 * whole else whole))
+        left = len(pieces) - first  # rounds are even, to avoid a thin last one
+        if worth_cursors[first]:
+            rounds = max(_parts(left, cursors[first]), round(left / _STRETCHES))
+        else:
+            rounds = _parts(left, whole[first])
+        count = _parts(left, rounds)
         taken, nbytes = slice(first, first + count), int(ends[first + count] - ends[first])
         windows = _parts(nbytes, buffer_bytes)
         cheap = count < _STRETCHES and nbytes <= _CHEAP_TO_SPILL
         if windows > 1 and (cheap or huge[taken].any()):
             strands = -(-2 * _STRETCHES * sizes[taken] // nbytes)
             round_ = pieces[taken].split(strands).nonempty()
-            yield from _scattered(round_, windows, derive_seed(seed, "strands", first))
+            for window in _scattered(round_, windows, derive_seed(seed, "strands", first)):
+                # Chance can put too many large rows in one window.
+                yield from ordered_windows(window, groups, int(SLACK * buffer_bytes))
         else:
             yield from _side_by_side(pieces[taken], windows)
         first += count
+
+
+def _staggered(pieces: Pieces, ends: np.ndarray, reach: np.ndarray, buffer_bytes: int) -> Pieces:
+    """The pieces in parts, ordered so that piece `i` is finished when piece `reach[i]` begins.
+
+    In a round all cursors are equally far along, which mixes badly if each group is sorted in
+    itself. Here they are at every stage. The price is fewer stretches at either end of the epoch.
+    """
+    lifetimes = ends[reach] - ends[:-1]
+    last_round = int(np.argmax(reach == len(pieces)))
+    lifetimes[last_round:] = lifetimes[last_round]
+    parts = np.minimum(-(-lifetimes // buffer_bytes), pieces.stop - pieces.start)
+    piece, part = numbered(parts)
+    times = ends[piece] + part * (lifetimes // parts)[piece]
+    return pieces.split(parts)[np.argsort(times, kind="stable")]
 
 
 def _side_by_side(pieces: Pieces, windows: int) -> Iterator[Pieces]:
@@ -83,13 +115,11 @@ def _dealt(parts: Pieces, chosen: np.ndarray, windows: int) -> Iterator[Pieces]:
             yield parts[kept]
 
 
-def _running_total(sizes: np.ndarray) -> np.ndarray:
-    return np.concatenate([[0], np.cumsum(sizes)])
-
-
-def _how_many_fit(ends: np.ndarray, first: int, budget: int) -> int:
-    return int(np.searchsorted(ends, int(ends[first]) + budget, "right")) - 1 - first
+def _how_many_fit(sizes: np.ndarray, budget: int) -> np.ndarray:
+    """For each size, how many of those from it on fit the budget together."""
+    ends = running_total(sizes)
+    return ends.searchsorted(ends[:-1] + budget, "right") - 1 - np.arange(len(sizes))
 
 
 def _parts(total: int, most: int) -> int:
-    return max(1, -(-int(total) // most))
+    return max(1, -(-int(total) // int(most)))
