@@ -2,18 +2,20 @@
 
 A column is an array `[rows, *shape]`, a `Text`, or a `Lists` of any column. Nothing here is ever
 written to, so columns may be read-only views of Arrow memory or of a cache. Every array is
-C-contiguous, and every index array is int64.
+C-contiguous, and every index array is int64. On the GPU path, arrays of values are tensors on the
+device, while index arrays stay on the host.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Union
 
 import numpy as np
+import torch
 
-from torch_ragged.ops import cpu
+from torch_ragged.ops import cpu, memory
 
-Column = Union[np.ndarray, "Lists", "Text"]
+Column = Union[np.ndarray, torch.Tensor, "Lists", "Text"]
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -50,14 +52,16 @@ class Lists:
             first, last = self.offsets[0], self.offsets[-1]
             return self.values[first:last], self.offsets - first if first else self.offsets
         offsets = cpu.offsets_of(self.starts, self.stops)
-        if isinstance(self.values, np.ndarray):
-            return cpu.compact(self.values, self.starts, self.stops, offsets), offsets
-        return take(self.values, cpu.positions(self.starts, self.stops, offsets, False)), offsets
+        if isinstance(self.values, Lists | Text):
+            items = take(self.values, cpu.positions(self.starts, self.stops, offsets, False))
+        else:
+            items = kernels_for(self.values).compact(self.values, self.starts, self.stops, offsets)
+        return items, offsets
 
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Text:
-    """Strings or binary values as lists of uint8. `nulls` is a bool array, or None if none is null."""
+    """Strings or binary values as lists of uint8. `nulls` is a bool array, if any is null."""
 
     data: Lists
     nulls: np.ndarray | None = None
@@ -92,6 +96,15 @@ class Table:
         return replace(self, columns=columns)
 
 
+def kernels_for(values: np.ndarray | torch.Tensor) -> Any:
+    """The back end that holds these values: a module with `pad`, `compact` and `take`."""
+    if isinstance(values, np.ndarray):
+        return cpu
+    from torch_ragged.ops import staged  # imports Triton
+
+    return staged
+
+
 def take(column: Any, rows: np.ndarray) -> Any:
     """The given rows of a column. The items of lists and text are not copied."""
     if isinstance(column, Lists):
@@ -99,27 +112,49 @@ def take(column: Any, rows: np.ndarray) -> Any:
     if isinstance(column, Text):
         nulls = None if column.nulls is None else cpu.take(column.nulls, rows)
         return Text(take(column.data, rows), nulls)
-    return cpu.take(column, rows)
+    return kernels_for(column).take(column, rows)
 
 
-def concat(parts: Sequence[Any]) -> Any:
-    """One column from several of the same type. A single part is returned as it is."""
+def join(arrays: Sequence[Any]) -> Any:
+    """The arrays end to end, in new memory."""
+    first = arrays[0]
+    if not isinstance(first, np.ndarray):
+        return torch.cat(list(arrays))
+    out = memory.empty((sum(map(len, arrays)), *first.shape[1:]), first.dtype)
+    return np.concatenate(arrays, out=out, casting="no")
+
+
+def concat(parts: Sequence[Any], join_values: Callable[[Sequence[Any]], Any] | None = None) -> Any:
+    """One column from several of the same type.
+
+    A single part is returned as it is, unless `join_values` is given to copy the innermost arrays.
+    """
     first = parts[0]
-    if len(parts) == 1:
+    if len(parts) == 1 and join_values is None:
         return first
     if isinstance(first, Lists):
         items, offsets = zip(*(part.flatten() for part in parts), strict=True)
-        bases = np.cumsum([0] + [len(part) for part in items])
-        joined = [inner[:-1] + base for inner, base in zip(offsets, bases, strict=False)]
-        return Lists.from_offsets(concat(items), np.concatenate([*joined, bases[-1:]]))
+        joined = memory.empty((sum(map(len, parts)) + 1,), np.int64)
+        row = item = 0
+        for own, part in zip(offsets, items, strict=True):
+            np.add(own, item, out=joined[row : row + len(own)])
+            row, item = row + len(own) - 1, item + len(part)
+        return Lists.from_offsets(concat(items, join_values), joined)
     if isinstance(first, Text):
-        data = concat([part.data for part in parts])
+        data = concat([part.data for part in parts], join)  # text never leaves the host
         if all(part.nulls is None for part in parts):
             return Text(data)
         nulls = [np.zeros(len(p), bool) if p.nulls is None else p.nulls for p in parts]
         return Text(data, np.concatenate(nulls))
-    out = cpu.empty((sum(map(len, parts)), *first.shape[1:]), first.dtype)
-    return np.concatenate(parts, out=out, casting="no")
+    return (join_values or join)(parts)
+
+
+def map_values(column: Any, function: Callable[[Any], Any]) -> Any:
+    """The same lists, at any depth, with `function` applied to just the values that they hold."""
+    if not isinstance(column, Lists):
+        return function(column)
+    items, offsets = column.flatten()
+    return Lists.from_offsets(map_values(items, function), offsets)
 
 
 def concat_tables(tables: Sequence[Table]) -> Table:
@@ -128,6 +163,11 @@ def concat_tables(tables: Sequence[Table]) -> Table:
     columns = {name: concat([t.columns[name] for t in tables]) for name in tables[0].columns}
     row_ids = None if tables[0].row_ids is None else concat([t.row_ids for t in tables])
     return Table(columns, sum(map(len, tables)), row_ids)
+
+
+def compacted(table: Table) -> Table:
+    """The same rows in memory of their own, which keeps no larger table alive."""
+    return table.with_columns({name: concat([c], join) for name, c in table.columns.items()})
 
 
 def nbytes(column: Any) -> int:

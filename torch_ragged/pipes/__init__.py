@@ -1,0 +1,1 @@
+"""The IterDataPipes, their chain methods, and how they meet DataLoaders."""

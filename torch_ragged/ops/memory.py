@@ -1,0 +1,78 @@
+"""Reusing host memory. Fresh pages cost more to fault in than a kernel takes to fill them."""
+
+import contextlib
+import math
+import weakref
+from collections import defaultdict
+from collections.abc import Iterator
+from contextvars import ContextVar
+from typing import Any
+
+import numpy as np
+
+_SMALL = 32 << 10  # malloc reuses these well by itself
+_ALIGNMENT = 64
+
+_recycler: ContextVar["Recycler | None"] = ContextVar("recycler", default=None)
+
+
+def empty(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
+    """`np.empty`, from this thread's `Recycler` if it has one."""
+    recycler, dtype = _recycler.get(), np.dtype(dtype)
+    nbytes = math.prod(shape) * dtype.itemsize
+    if recycler is None or nbytes < _SMALL or dtype.hasobject:
+        return np.empty(shape, dtype)
+    return recycler.lend(nbytes, dtype).reshape(shape)
+
+
+class Recycler:
+    """Lends blocks as arrays, and has a block back once nothing views it any more.
+
+    Blocks return from any thread, also in the middle of `lend`, so there is no lock: each change
+    is one atomic operation on a list or dict.
+    """
+
+    def __init__(self, idle_bytes: int) -> None:
+        self._idle_bytes = idle_bytes
+        self._idle: defaultdict[int, list[memoryview]] = defaultdict(list)
+        self._lent: dict[int, tuple[weakref.ref[np.ndarray], memoryview]] = {}
+
+    @contextlib.contextmanager
+    def in_use(self) -> Iterator[None]:
+        token = _recycler.set(self)
+        try:
+            yield
+        finally:
+            _recycler.reset(token)
+
+    def lend(self, nbytes: int, dtype: np.dtype) -> np.ndarray:
+        block = self._block(nbytes)
+        array = np.frombuffer(block, dtype, nbytes // dtype.itemsize)
+        watcher = weakref.ref(array, self._take_back)
+        self._lent[id(watcher)] = watcher, block
+        return array
+
+    def close(self) -> None:
+        """Free the idle blocks. The others are freed with their arrays."""
+        self._lent.clear()
+        self._idle.clear()
+
+    def _block(self, nbytes: int) -> memoryview:
+        size = _size_class(nbytes)
+        for fitting in (size, _size_class(size + 1)):
+            with contextlib.suppress(IndexError):
+                return self._idle[fitting].pop()  # the latest, which may still be in cache
+        if sum(size * len(idle) for size, idle in self._idle.copy().items()) > self._idle_bytes:
+            self._idle.clear()
+        raw = np.empty(size + _ALIGNMENT, np.uint8)
+        return raw[-raw.ctypes.data % _ALIGNMENT :][:size].data
+
+    def _take_back(self, watcher: Any) -> None:
+        if loan := self._lent.pop(id(watcher), None):
+            self._idle[len(loan[1])].append(loan[1])
+
+
+def _size_class(nbytes: int) -> int:
+    """Rounded up to one of four sizes in each doubling."""
+    step = 1 << (nbytes.bit_length() - 3)
+    return -(-nbytes // step) * step

@@ -1,0 +1,56 @@
+"""Pipes over files and tables, whose rows can be counted, dealt to ranks and resumed."""
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any
+
+from torch_ragged.pipes import state as states
+from torch_ragged.pipes.chain import Chain
+from torch_ragged.pipes.job import Job
+from torch_ragged.pipes.passes import Ticket
+from torch_ragged.pipes.pipe import Opened, Pipe
+from torch_ragged.pipes.streamed import StreamedPipe
+from torch_ragged.plan.position import Position
+from torch_ragged.runtime.stats import Clocks
+from torch_ragged.schema import Schema
+from torch_ragged.transforms.columns import Columns
+
+
+class PlannedPipe(Pipe):
+    def __init__(self, chain: Chain, start: Position | None = None) -> None:
+        super().__init__(chain, start)
+        self._job = Job(chain)
+
+    def __len__(self) -> int:
+        ticket = self._ticket()
+        return self._job.planner.steps(self.epoch, ticket.topology, ticket.rank)
+
+    def state_dict(self) -> dict[str, Any]:
+        if not self._passes.is_observed:
+            raise RuntimeError(
+                "The latest pass ran in a DataLoader's workers, so this pipe can't know how many "
+                "batches were delivered. Use pipe.loader(num_workers=...), which can."
+            )
+        return states.encode(self._passes.position(), self._job.fingerprint)
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._passes.move_to(states.decode(state, self._job.fingerprint))
+
+    def apply_sharding(self, num_of_instances: int, instance_id: int) -> None:
+        """Tells torch that this pipe shares itself among workers, so that it is not done twice."""
+
+    def _with(self, chain: Chain) -> Any:
+        return StreamedPipe(chain) if chain.columns is None else super()._with(chain)
+
+    def _schemas(self) -> tuple[Schema, Columns]:
+        assert self._chain.columns
+        return self._job.source.schema, self._chain.columns
+
+    @contextlib.contextmanager
+    def _open(self, ticket: Ticket, clocks: Clocks) -> Iterator[Opened]:
+        builder = self._builder(self._job.recipe, ticket.position.epoch, clocks)
+        with contextlib.closing(self._job.runs(ticket, builder)) as runs:
+            yield builder, runs
+
+    def _before_workers(self, workers: int) -> None:
+        self._job.prepare()

@@ -1,0 +1,55 @@
+"""Building runs of batches from ordered rows, for any source and back end."""
+
+import contextlib
+from collections.abc import Iterator
+
+import numpy as np
+
+from torch_ragged.ops.memory import Recycler
+from torch_ragged.runtime.backend import Host
+from torch_ragged.runtime.recipe import Recipe
+from torch_ragged.runtime.rows import Rows
+from torch_ragged.runtime.run import Run
+from torch_ragged.runtime.stats import Clocks
+
+_BYTES_PER_COLUMN = 256 << 10  # each column costs a run some Python, so wide tables get larger runs
+_LARGEST_HOST_RUN = 24 << 20
+_IDLE_BYTES = 32 << 20
+
+
+class Builder:
+    def __init__(
+        self, recipe: Recipe, backend: Host, epoch: int, clocks: Clocks, window_bytes: int = 0
+    ) -> None:
+        self.recipe, self.backend, self.clocks, self._epoch = recipe, backend, clocks, epoch
+        wide = min(len(recipe.columns.expressions) * _BYTES_PER_COLUMN, _LARGEST_HOST_RUN)
+        self.run_bytes = max(backend.run_bytes, wide)
+        self.rows_per_run = 0  # learnt from each run as it is built
+        self._recycler = Recycler(max(_IDLE_BYTES, window_bytes // 2))
+
+    @contextlib.contextmanager
+    def in_use(self) -> Iterator[None]:
+        with self._recycler.in_use(), self.backend.in_use():
+            yield
+
+    def start(self, parts: list[Rows], cuts: np.ndarray) -> tuple[Run, Iterator[Run] | None]:
+        """Build these batches, or the first ones if they are too large to hold at once.
+
+        Call this inside `in_use`, and give the result to `finish`.
+        """
+        with self.clocks.gather():
+            runs = self.recipe.runs(Rows.concat(parts), cuts, self._epoch)
+            run = self.backend.send(next(runs))
+        self.rows_per_run = self.run_bytes * int(run.cuts[-1]) // max(run.nbytes, 1)
+        return run, runs if len(run.cuts) < len(cuts) else None
+
+    def finish(self, run: Run | None, rest: Iterator[Run] | None) -> Iterator[Run]:
+        while run is not None:
+            yield run
+            if rest is None:
+                return
+            with self.in_use():
+                run = next(map(self.backend.send, rest), None)
+
+    def close(self) -> None:
+        self._recycler.close()

@@ -1,0 +1,99 @@
+"""One pass over a source whose rows the plan has dealt out.
+
+    decode pool -> "windows" thread -> "runs" thread -> gather pool -> the consumer
+
+The windows thread is a window ahead of the runs thread, which is a few runs ahead of the consumer.
+"""
+
+from collections.abc import Callable, Generator, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from torch_ragged.io.source import Source
+from torch_ragged.plan.groups import Groups
+from torch_ragged.plan.planner import Visit, Work
+from torch_ragged.runtime.backend import Device
+from torch_ragged.runtime.builder import Builder
+from torch_ragged.runtime.crew import Crew, Pool
+from torch_ragged.runtime.cutting import cut_runs
+from torch_ragged.runtime.reading import Reader
+from torch_ragged.runtime.rows import Rows, in_order
+from torch_ragged.runtime.run import Run
+from torch_ragged.runtime.world import default_threads
+from torch_ragged.table import Table, concat
+
+_RUNS_IN_FLIGHT = 16  # at most, however many threads there are
+_ROWS_WORTH_A_TASK = 8192
+
+
+def execute(
+    source: Source, groups: Groups, work: Work, builder: Builder
+) -> Generator[Run, None, None]:
+    threads = source.threads or default_threads()
+    crew = Crew(builder.in_use)
+    reader = Reader(source, builder.recipe.reads, crew, threads, builder.clocks)
+    gather = Pool(crew, "gather", threads)
+    try:
+        windows = _Windows(source, groups, builder, gather).load(work.visits, reader)
+        orders = cut_runs(crew.ahead("windows", windows, 1), work.cuts, builder)
+        started = map(lambda order: gather.submit(builder.start, *order), orders)  # noqa: C417
+        for future in crew.ahead("runs", started, min(threads + 1, _RUNS_IN_FLIGHT)):
+            yield from builder.finish(*future.result())
+    finally:
+        if crew.close():
+            reader.close()
+        builder.close()
+
+
+class _Windows:
+    """Puts each window's columns together, in the order of the plan."""
+
+    def __init__(self, source: Source, groups: Groups, builder: Builder, pool: Pool) -> None:
+        self._groups, self._builder, self._pool = groups, builder, pool
+        self._recipe = builder.recipe
+        on_host = not isinstance(builder.backend, Device)
+        self._resident = source.resident(self._recipe.reads) if on_host else None
+
+    def load(self, visits: Sequence[Visit], reader: Reader) -> Iterator[Rows]:
+        if self._resident is not None:
+            whole = self._resident.columns
+            return (self._assemble(visit, whole.__getitem__) for visit in visits)
+        decoded = reader.read([visit.window.pieces for visit in visits], self._groups)
+        return (self._assemble(visit, self._joining(next(decoded))) for visit in visits)
+
+    def _joining(self, chunks: dict[str, list]) -> Callable[[str], Any]:
+        def join(name: str) -> Any:
+            place = concat if name in self._recipe.on_host else self._builder.backend.place
+            return place(chunks.pop(name))  # so that each column's parts are freed at once
+
+        return join
+
+    def _assemble(self, visit: Visit, column: Callable[[str], Any]) -> Rows:
+        selection, ids = visit.select(), None
+        rows = selection.rows
+        if self._resident is not None or self._recipe.is_random:
+            ids = visit.window.pieces.row_ids(self._groups)[rows]
+            rows = rows if self._resident is None else ids
+        order = _as_slice(rows)
+
+        def arrange(name: str) -> Any:
+            with self._builder.clocks.gather():
+                return in_order(column(name), order)
+
+        names = self._recipe.reads
+        if len(rows) < _ROWS_WORTH_A_TASK:
+            arranged = list(map(arrange, names))
+        else:
+            arranged = [task.result() for task in [self._pool.submit(arrange, n) for n in names]]
+        columns = dict(zip(names, arranged, strict=True))
+        table = Table(columns, len(rows), ids if self._recipe.is_random else None)
+        return Rows(table, None if selection.packs is None else selection)
+
+
+def _as_slice(rows: np.ndarray) -> np.ndarray | slice:
+    """Rows that are already in order need not be moved."""
+    first, last = int(rows[0]), int(rows[-1])
+    if last - first == len(rows) - 1 and (np.diff(rows) == 1).all():
+        return slice(first, last + 1)
+    return rows

@@ -1,0 +1,141 @@
+"""Decoding the pieces of a run of windows on a pool, a bounded distance ahead."""
+
+import weakref
+from collections import defaultdict, deque
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Future
+from typing import NamedTuple
+
+import numpy as np
+
+from torch_ragged.io.source import Source
+from torch_ragged.plan.groups import Groups
+from torch_ragged.plan.pieces import Pieces
+from torch_ragged.runtime.crew import Crew, Pool
+from torch_ragged.runtime.cursor import Cursor, Piece
+from torch_ragged.runtime.stats import Clocks
+from torch_ragged.table import Table
+
+_AHEAD_PER_THREAD = 12 << 20
+_MOST_AHEAD = 128 << 20
+_WORTH_A_TASK = 2 << 20
+
+Chunks = dict[str, list]  # each column of a window, in parts
+
+
+class _Task(NamedTuple):
+    window: int
+    nbytes: float
+    tables: Future[list[Table]]
+
+
+class Reader:
+    def __init__(
+        self, source: Source, columns: Sequence[str], crew: Crew, threads: int, clocks: Clocks
+    ) -> None:
+        self._source, self._columns, self._crew, self._clocks = source, columns, crew, clocks
+        self._threads = threads
+        tasks = max(threads, source.concurrent_reads)
+        self._pool = Pool(crew, "decode", tasks)
+        self._ahead_bytes = min(tasks * _AHEAD_PER_THREAD, _MOST_AHEAD)
+        self._cursors: weakref.WeakSet[Cursor] = weakref.WeakSet()
+
+    def read(self, windows: Sequence[Pieces], groups: Groups) -> Iterator[Chunks]:
+        unsubmitted = self._submit(windows, groups)
+        tasks: deque[_Task] = deque()
+        for number in range(len(windows)):
+            ahead = sum(task.nbytes for task in tasks if task.window > number)
+            while ahead < self._ahead_bytes and (task := next(unsubmitted, None)):
+                tasks.append(task)
+                ahead += task.nbytes if task.window > number else 0
+            yield self._collect(tasks, number)
+
+    def close(self) -> None:
+        """Release the files, once the threads have ended."""
+        for cursor in list(self._cursors):
+            cursor.close()
+
+    def _collect(self, tasks: deque[_Task], window: int) -> Chunks:
+        chunks: Chunks = {name: [] for name in self._columns}
+        while tasks and tasks[0].window == window:
+            for table in tasks.popleft().tables.result():
+                for name, column in table.columns.items():
+                    chunks[name].append(column)
+        return chunks
+
+    def _submit(self, windows: Sequence[Pieces], groups: Groups) -> Iterator[_Task]:
+        """Each step submits one piece, for all or some of the columns."""
+        partial = _partial_pieces(windows, groups)
+        open_cursors: dict[tuple[int, int], list[_Turns]] = {}
+        for number, pieces in enumerate(windows):
+            for key, piece in _each(pieces):
+                group = key[1]
+                row_bytes = groups.nbytes[group] / groups.rows[group]
+                nbytes = (piece[1] - piece[0]) * row_bytes
+                planned = partial.get(key, ())
+                shared = piece in planned
+                if not (cursors := open_cursors.pop(key, None) if shared else None):
+                    parts = self._parts(len(pieces), nbytes)
+                    cursors = [
+                        self._open(
+                            group, part, parts, list(planned) if shared else [piece], row_bytes
+                        )
+                        for part in range(parts)
+                    ]
+                if shared:
+                    partial[key].remove(piece)
+                    if planned:
+                        open_cursors[key] = cursors
+                for turns in cursors:
+                    tables = self._pool.submit(self._fetch, turns.cursor, piece, *turns.next())
+                    yield _Task(number, nbytes / len(cursors), tables)
+
+    def _parts(self, pieces: int, nbytes: float) -> int:
+        """Into how many sets of columns to split a piece, so that every thread has work."""
+        wanted = -(-3 * self._threads // pieces) if self._threads > 1 else 1
+        return max(1, min(wanted, len(self._columns), int(nbytes // _WORTH_A_TASK)))
+
+    def _open(
+        self, group: int, part: int, parts: int, pieces: Sequence[Piece], row_bytes: float
+    ) -> "_Turns":
+        cursor = Cursor(self._source, group, self._columns[part::parts], pieces, row_bytes / parts)
+        self._cursors.add(cursor)
+        return _Turns(cursor)
+
+    def _fetch(self, cursor: Cursor, piece: Piece, turn: Future, done: Future) -> list[Table]:
+        try:
+            turn.result()
+            with self._clocks.decode():
+                return cursor.fetch(piece, self._crew.check)
+        finally:
+            done.set_result(None)
+
+
+class _Turns:
+    """Lets a cursor's tasks run one after another."""
+
+    def __init__(self, cursor: Cursor) -> None:
+        self.cursor = cursor
+        self._last: Future[None] = Future()
+        self._last.set_result(None)
+
+    def next(self) -> tuple[Future[None], Future[None]]:
+        """What the next task waits for, and what it completes."""
+        turn, self._last = self._last, Future()
+        return turn, self._last
+
+
+def _each(pieces: Pieces) -> Iterator[tuple[tuple[int, int], Piece]]:
+    keys = zip(pieces.cursor.tolist(), pieces.group.tolist(), strict=True)
+    return zip(keys, zip(pieces.start.tolist(), pieces.stop.tolist(), strict=True), strict=True)
+
+
+def _partial_pieces(windows: Sequence[Pieces], groups: Groups) -> dict[tuple[int, int], set[Piece]]:
+    """The pieces that each (cursor, group) is to serve, where they are not the whole group."""
+    planned: dict[tuple[int, int], set[Piece]] = defaultdict(set)
+    if windows:
+        every = Pieces.concat(windows)
+        is_part = every.stop - every.start < groups.rows[every.group]
+        for key, piece in _each(every[np.flatnonzero(is_part)]):
+            planned[key].add(piece)
+    return planned

@@ -1,0 +1,49 @@
+"""This process's place among ranks and DataLoader workers, and its share of the machine."""
+
+import contextlib
+import os
+from pathlib import Path
+
+import torch.distributed as dist
+from torch.utils.data import get_worker_info
+
+_MOST_THREADS = 32  # beyond this they only contend for the GIL
+
+
+def process_group() -> tuple[int, int] | None:
+    """(rank, world size), if torch.distributed is set up in this process."""
+    if dist.is_available() and dist.is_initialized():
+        return dist.get_rank(), dist.get_world_size()
+    return None
+
+
+def rank_and_world() -> tuple[int, int]:
+    if group := process_group():
+        return group
+    rank, world = os.environ.get("RANK"), os.environ.get("WORLD_SIZE")
+    if rank is None and int(world or 1) > 1:
+        raise RuntimeError(
+            f"WORLD_SIZE is {world} but RANK is not set, so .shard() can't tell which rows are "
+            "this process's. Set up torch.distributed first, or pass shard(rank, world_size)."
+        )
+    return (int(rank), int(world)) if rank and world else (0, 1)
+
+
+def worker_and_count() -> tuple[int, int]:
+    info = get_worker_info()
+    return (info.id, info.num_workers) if info else (0, 1)
+
+
+def default_threads() -> int:
+    """The usable cores, shared among this machine's ranks and their workers."""
+    sharers = int(os.environ.get("LOCAL_WORLD_SIZE") or 1) * worker_and_count()[1]
+    return max(1, min(_usable_cores() // sharers, _MOST_THREADS))
+
+
+def _usable_cores() -> int:
+    affinity = getattr(os, "sched_getaffinity", None)
+    cores = len(affinity(0)) if affinity else os.cpu_count() or 1
+    with contextlib.suppress(OSError, ValueError):  # no cgroup, or a quota of "max"
+        quota, period = map(int, Path("/sys/fs/cgroup/cpu.max").read_text().split())
+        cores = min(cores, -(-quota // period))
+    return cores
