@@ -46,7 +46,8 @@ class Contender:
     role: Literal["ours", "peer", "ceiling"] = "peer"
     needs: tuple[str, ...] = ()  # modules, imported before the clock starts
     calls_home: bool = False  # runs only where there is no network
-    reads_sample: bool = False  # its epoch is a part of the data
+    repeats_sample: bool = False  # its epoch is a part of the data, over and over
+    limit_s: float = 4.0  # a peer's pass is cut short after this long; ours never is
 
 
 def _row_count(batch: Batch) -> int:
@@ -72,9 +73,10 @@ class Race:
 @dataclass(frozen=True)
 class Figure:
     name: str
-    value: float
+    value: float | None
     unit: str = ""
     at_most: float | None = None
+    remark: str = ""
 
 
 @dataclass(frozen=True)

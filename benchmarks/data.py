@@ -49,14 +49,17 @@ class Dataset:
     def _write(self, folder: Path, scale: float) -> None:
         by_count = scale > 1 or self.files > _MANY_FILES  # otherwise the files shrink
         files = max(1, round(self.files * scale)) if by_count else self.files
-        rows = max(1, int(self.rows * scale) // files)
         for number in range(files):
+            rows = max(1, int(self.rows * scale) // files)
             pq.write_table(
                 self.make(np.random.default_rng([0, number]), number * rows, rows),
                 _part(folder, number),
                 row_group_size=self.row_group_rows,
                 compression=self.compression,
             )
+
+
+NO_DATA = Dataset("none", lambda rng, first, rows: pa.table({}), rows=0, files=0, fixed_size=True)
 
 
 def parquet_files(folder: Path) -> list[str]:

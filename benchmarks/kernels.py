@@ -167,12 +167,14 @@ def _check(ours: Call, peers: dict[str, Call]) -> None:
 
 
 def _host_us(call: Callable[[], object], seconds: float = 0.5) -> float:
-    """The median call."""
-    times, end = [], time.perf_counter() + seconds
+    """The median call, in CPU time, so that other processes disturb it less."""
+    call()
+    times: list[float] = []
+    end = time.perf_counter() + seconds
     while len(times) < 3 or time.perf_counter() < end:
-        start = time.perf_counter()
+        start = time.thread_time()
         call()
-        times.append(time.perf_counter() - start)
+        times.append(time.thread_time() - start)
     return float(np.median(times)) * 1e6
 
 

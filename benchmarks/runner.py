@@ -10,7 +10,7 @@ from functools import partial
 from pathlib import Path
 
 from benchmarks.cases import Contender, Gauge, Job, Race, Result, Section
-from benchmarks.data import parquet_files
+from benchmarks.data import Dataset, parquet_files
 from benchmarks.network import is_offline
 from benchmarks.processes import Failed, forked, report
 from benchmarks.timing import measure
@@ -32,7 +32,7 @@ class Runner:
             importlib.import_module(module)
         for case in cases:
             try:
-                (folder,) = forked(partial(self._prepare, case))
+                (folder,) = forked(partial(self._prepare, case.dataset))
                 with tempfile.TemporaryDirectory(prefix=".scratch-", dir=self.data) as scratch:
                     run = self._race if isinstance(case, Race) else self._gauge
                     for result in run(case, folder, Path(scratch)):
@@ -40,8 +40,8 @@ class Runner:
             except Failed as error:
                 yield {"section": section.name, "case": case.name, "name": "", "error": str(error)}
 
-    def _prepare(self, case: Race | Gauge) -> Iterator[Path]:
-        folder = case.dataset.folder(self.data, self.scale)
+    def _prepare(self, dataset: Dataset) -> Iterator[Path]:
+        folder = dataset.folder(self.data, self.scale)
         for file in {path.stat().st_ino: path for path in folder.glob("*.parquet")}.values():
             file.read_bytes()  # so that the first contender does not pay for a cold disk
         yield folder

@@ -50,7 +50,7 @@ def outcome(row: Result) -> str:
     if "skipped" in row:
         return f"not run: {row['skipped']}"
     if "value" in row:
-        return f"{_number(row['value'])} {row['unit']}".strip()
+        return "" if row["value"] is None else f"{_number(row['value'])} {row['unit']}".strip()
     unit = "" if row["unit"] == "rows" else f" ({row['unit']})"
     return "~" * row["projected"] + _number(row["rate"] / 1000) + unit
 
@@ -89,8 +89,13 @@ def _by_figure(cases: Cases) -> Iterable[Line]:
             if limit := row.get("at_most"):
                 verdict = "met" if row["value"] <= limit else "**missed**"
                 goal = f"at most {outcome(row | {'value': limit})}: {verdict}"
-            name = case if row is rows[0] else ""
-            yield {"Measure": name, "Case": row["name"], "Result": outcome(row), "Goal": goal}
+            yield {
+                "Measure": case if row is rows[0] else "",
+                "Case": row["name"],
+                "Result": outcome(row),
+                "Goal": goal,
+                "Note": row.get("remark", ""),
+            }
 
 
 def _ratio(row: Result, rows: list[Result]) -> str:

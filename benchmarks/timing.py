@@ -13,9 +13,9 @@ from benchmarks import content
 from benchmarks.cases import Batch, Contender, Epoch, Job, Race, Result
 from benchmarks.processes import Memory
 
-PEER_LIMIT_S = 4.0  # a peer's pass is cut short after this long; ours never is
-CHECK_LIMIT_S = 0.5
-_THIRD_PASS_UNDER_S = 1.0
+_CHECK_LIMIT_S = 0.5
+_SECOND_PASS_UNDER_S = 2.0  # a longer one is repeated only if it came at least half way
+_THIRD_PASS_UNDER_S = 0.8
 
 
 class Pass(NamedTuple):
@@ -61,20 +61,21 @@ def measure(race: Race, contender: Contender, job: Job) -> Result:
         checked = _recorded_pass(race, epoch, expected, math.inf)
         total_file.write_text(str(checked.count))
     else:
-        checked = _recorded_pass(race, epoch, found, CHECK_LIMIT_S)
+        checked = _recorded_pass(race, epoch, found, _CHECK_LIMIT_S)
     if not total_file.exists():
         raise RuntimeError(f"nothing to compare with, since {race.contenders[0].name} failed")
 
-    best, seconds, total = _best_pass(race, contender, epoch, int(total_file.read_text()))
+    total = int(total_file.read_text())
+    best = _best_pass(race, contender, epoch, total)
     result = {
-        "rate": total / seconds,
+        "rate": total / best.seconds_for(total),
         "projected": not best.whole,
         "first_batch_s": setup_s + checked.first_seconds,
         "peak_mib": memory.peak() if race.weighs_memory else None,
     }
     if not leads and contender.role != "ceiling":
         rows = np.fromfile(found, np.uint64)
-        whole = checked.whole and not contender.reads_sample
+        whole = checked.whole and not contender.repeats_sample
         if not content.compare(rows, np.fromfile(expected, np.uint64), whole):
             raise ValueError(f"its output differs from that of {race.contenders[0].name}")
         result["equal_rows"] = len(rows)
@@ -92,19 +93,14 @@ def _recorded_pass(race: Race, epoch: Epoch, path: Path, limit_s: float) -> Pass
         return one_pass(epoch, record, limit_s)
 
 
-def _best_pass(
-    race: Race, contender: Contender, epoch: Epoch, total: int
-) -> tuple[Pass, float, int]:
-    limit_s = math.inf if contender.role == "ours" or contender.reads_sample else PEER_LIMIT_S
+def _best_pass(race: Race, contender: Contender, epoch: Epoch, total: int) -> Pass:
+    limit_s = math.inf if contender.role == "ours" else contender.limit_s
     passes = [one_pass(epoch, race.count, limit_s)]
-    if contender.reads_sample:
-        total = passes[0].count
-    if passes[0].seconds_for(total) < 2 * limit_s:  # one that is far behind gets no second try
+    if passes[0].seconds < _SECOND_PASS_UNDER_S or passes[0].seconds_for(total) < 2 * limit_s:
         passes.append(one_pass(epoch, race.count, limit_s))
     if passes[-1].seconds < _THIRD_PASS_UNDER_S:
         passes.append(one_pass(epoch, race.count, limit_s))
     for done in passes:
         if done.whole and done.count != total:
             raise ValueError(f"an epoch had {done.count:,} {race.unit} instead of {total:,}")
-    best = min(passes, key=lambda done: done.seconds_for(total))
-    return best, best.seconds_for(total), total
+    return min(passes, key=lambda done: done.seconds_for(total))

@@ -26,6 +26,8 @@ def _ray(job: Job) -> Epoch:
 
     ray.init("local", include_dashboard=False, log_to_driver=False, logging_level=logging.ERROR)
     job.cleanup.callback(ray.shutdown)
+    # The newer reader starts actors in every epoch, which on few cores can stall it for a minute.
+    ray.data.DataContext.get_current().use_datasource_v2 = False
     logging.getLogger("ray.data").setLevel(logging.ERROR)
 
     def epoch() -> Iterator[Batch]:
@@ -42,6 +44,7 @@ def _ray(job: Job) -> Epoch:
 def _hugging_face(job: Job, streaming: bool) -> Epoch:
     import datasets
 
+    datasets.config.SLEEP_TIME_ON_THREADS_SHUTDOWN = 0  # or each streamed epoch sleeps for 5 s
     cache = str(job.scratch / "datasets")
     data = datasets.load_dataset(
         "parquet", data_files=job.files, split="train", streaming=streaming, cache_dir=cache

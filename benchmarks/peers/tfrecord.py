@@ -17,7 +17,7 @@ _SAMPLE = 10  # the first tenth of each file: writing records is slow
 def tfrecord(form: str) -> Contender:
     """`form` is "ragged", "sparse", "flat" or "padded"."""
     setup = partial(_pipeline, form=form)
-    return Contender("TFRecord", setup, needs=("tensorflow",), reads_sample=True)
+    return Contender("TFRecord", setup, needs=("tensorflow",), repeats_sample=True, limit_s=0.8)
 
 
 def _pipeline(job: Job, form: str) -> Epoch:
@@ -46,8 +46,11 @@ def _pipeline(job: Job, form: str) -> Epoch:
         return batch
 
     files = [str(_records(Path(file))) for file in job.files]
+    rows = sum(pq.read_metadata(file).num_rows for file in job.files)
     dataset = (
         tf.data.TFRecordDataset(files, buffer_size=1 << 20)
+        .repeat()
+        .take(rows)
         .shuffle(_SHUFFLE_BUFFER)
         .batch(job.task.batch_size)
         .map(parse, num_parallel_calls=tf.data.AUTOTUNE, deterministic=False)

@@ -23,7 +23,8 @@ SECTION = Section(
     "From Parquet to shuffled batches",
     "The first batch counts everything after the imports, such as starting Ray or filling a cache. "
     "Peak memory is the resident size above the imports, mapped files included; "
-    "Ray's worker processes are not counted.",
+    "Ray's worker processes are not counted. Ray Data runs with `use_datasource_v2=False`, and "
+    "Hugging Face streaming without its 5 s sleep at the end of an epoch.",
     "contenders",
     [Race(d.name, d, task, _CONTENDERS, weighs_memory=True) for d, task in WORKLOADS.items()],
 )

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from benchmarks.cases import Batch, Figure, Gauge, Job, Section, Task
-from benchmarks.data import Dataset, lists, skewed_ids
+from benchmarks.data import NO_DATA, Dataset, lists, skewed_ids
 from benchmarks.ours import batched, chain, read
 from benchmarks.peers.by_hand import RowGroups
 from benchmarks.processes import Memory
@@ -111,7 +111,7 @@ SECTION = Section(
         Gauge("memory, an 800 MB row group", _HUGE_GROUP, _memory),
         Gauge("memory, ten such row groups", _HUGE_GROUP.times(10), _memory),
         Gauge("memory, 300,000 histories", FEW_HISTORIES, partial(_memory, epochs=20), LAST_50),
-        Gauge("one rank's plan", _SORTED, _plan),
+        Gauge("one rank's plan", NO_DATA, _plan),
         Gauge("first batch of `histories`", HISTORIES, _resume, LAST_50),
     ],
 )

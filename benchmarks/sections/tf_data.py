@@ -51,8 +51,9 @@ def _race(dataset: Dataset, padded: Task, form: str) -> Race:
 SECTION = Section(
     "tensorflow",
     "TensorFlow",
-    "`tf_bridge.to_dataset` reads Parquet. The TFRecord pipeline reads a tenth of the same rows, "
-    "converted beforehand and uncompressed; it batches, then runs `parse_example` in parallel.",
+    "`tf_bridge.to_dataset` reads Parquet. The TFRecord pipeline reads a tenth of the same rows "
+    "ten times, converted beforehand and uncompressed; it batches, then runs `parse_example` in "
+    "parallel.",
     "races",
     [
         _race(dataset, task, form)
