@@ -4,6 +4,7 @@ import pytest
 import torch
 from torch.testing import assert_close
 
+import torch_ragged as tr
 from tests.test_batch import lists
 from torch_ragged.batch import Batch
 
@@ -104,6 +105,13 @@ def test_padding_free_marks_each_document(make):
         assert_close(flat[f"cu_seq_lens_{side}"], torch.tensor([0, 3, 5, 6, 10]).int())
         assert type(flat[f"max_length_{side}"]) is int and flat[f"max_length_{side}"] == 4
     assert torch.equal(batch["input_ids__values"], make()["input_ids__values"])
+
+
+def test_padding_free_finds_the_documents_that_a_pipe_packed():
+    pipe = tr.from_table({"input_ids": DOCUMENTS}).pack(5, by="input_ids").ragged_batch(2)
+    (flat,) = pipe.map(Batch.padding_free)
+    documents = flat["input_ids"][0].split(flat["cu_seq_lens_q"].diff().tolist())
+    assert sorted(document.tolist() for document in documents) == sorted(DOCUMENTS)
 
 
 def test_padding_free_takes_aligned_labels_only():
