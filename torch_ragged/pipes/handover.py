@@ -35,7 +35,7 @@ class Handover:
 
     def take(self, token: int | None) -> Ticket | None:
         tickets = pickle.loads(self._path.read_bytes()) if self._path else self._tickets
-        return tickets.get(token)
+        return None if token is None else tickets.get(token)
 
     def _create(self) -> Path:
         path = Path(tempfile.mkdtemp(prefix="torch_ragged-"), "tickets")

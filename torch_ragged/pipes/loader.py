@@ -32,7 +32,7 @@ class Loader(StatefulDataLoader):
             warnings.filterwarnings("ignore", ".*set_vital")  # torchdata's call, not the user's
             super().__init__(self._view, batch_size=None, num_workers=num_workers, **options)
 
-    def __iter__(self) -> Iterator[Any]:  # type: ignore[override]
+    def __iter__(self) -> Iterator[Any]:
         return self.pipe._passes.iterate(self.pipe._ticket, self._deliver, self.num_workers or 1)
 
     def __len__(self) -> int:

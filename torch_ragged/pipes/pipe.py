@@ -48,7 +48,7 @@ class _Iterable:
         return self._iterate()  # type: ignore[attr-defined]
 
 
-class Pipe(_Iterable, ChainMethods, DataPipe):
+class Pipe(_Iterable, ChainMethods, DataPipe):  # type: ignore[misc]
     """An immutable chain of stages over a source. Each pass over it is the next epoch."""
 
     def __init__(self, chain: Chain, start: Position | None = None) -> None:

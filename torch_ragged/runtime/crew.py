@@ -64,14 +64,19 @@ class Crew:
                 while True:
                     room.get()
                     self.check()
-                    made.put((next(items), None))
+                    made.put((item := next(items, _END), None))
+                    if item is _END:
+                        return
+                    del item  # or it would be held while the next is made
+            except Stopped as stopped:
+                made.put((_END, stopped.with_traceback(None)))  # frames would keep windows alive
             except BaseException as error:
                 made.put((_END, error))
 
         def take() -> Any:
             item, error = made.get()
             room.put(None)
-            if error and not isinstance(error, StopIteration):
+            if error:
                 raise error
             return item
 
@@ -124,6 +129,8 @@ class Pool:
         try:
             self._crew.check()
             future.set_result(function(*arguments))
+        except Stopped:
+            future.set_exception(Stopped())
         except BaseException as error:
             future.set_exception(error)
         return True

@@ -47,7 +47,7 @@ class Flat(Form):
             levels.append(Dense(*offsets_by_batch(offsets, cuts), torch.int64))
             cuts = offsets[cuts]
         if isinstance(column, Text):
-            column = to_objects(column, field.dtype)  # type: ignore[arg-type]
+            column = to_objects(column, field.dtype)
         elif is_view:
             column = join([column])
         return [Dense(column, cuts, field.dtype), *levels]

@@ -86,7 +86,7 @@ def _unsliced(lists: Expression) -> Expression:
 
 
 @inlined
-def _place(table: Any, mask: int, item: int) -> int:
+def _place(table: Any, mask: int, item: int) -> Any:
     """Where a positive id is, or would go, in an open-addressed set in which 0 marks a gap."""
     at = np.int64((np.uint64(item) * _GOLDEN) >> np.uint64(32)) & mask
     while table[at] != 0 and table[at] != item:

@@ -67,7 +67,7 @@ class Padded(Form):
             return kernels_for(values).pad(values, starts, stops, slots, left=left, fill=fill)
         places = cpu.positions(starts, stops, slots, left)
         padded = np.full(len(places), field.dtype(), object)  # type: ignore[operator]
-        padded[places >= 0] = to_objects(take(values, places[places >= 0]), field.dtype)  # type: ignore[arg-type]
+        padded[places >= 0] = to_objects(take(values, places[places >= 0]), field.dtype)
         return padded
 
     def _fill(self, field: Field) -> bytes:
