@@ -208,14 +208,34 @@ def test_positions_and_offsets_say_what_the_copying_kernels_would_do(column, lef
     assert cpu.positions(starts, stops, 70, left).tolist() == flat(padded)
 
 
+@pytest.mark.parametrize("width", [1, 5, 70, 600])
+def test_numba_writes_nothing_past_its_output(width, monkeypatch):
+    moats = []
+
+    def empty(shape, dtype):
+        memory = np.full(shape[0] + 1024, -7, dtype)
+        moats.append(memory[shape[0] :])
+        return memory[: shape[0]]
+
+    monkeypatch.setattr(cpu, "empty", empty)
+    values, spans = noise(500), scattered(400, [row % 19 for row in range(230)])
+    check_compact(Numba(), values, spans)
+    check_pad(Numba(), values, spans, width, left=True)
+    check_pad(Numba(), values, spans, width, left=False)
+    assert [set(moat.tolist()) for moat in moats] == [{-7}] * 3
+
+
 def test_triton_shares_a_freak_row_among_more_programs(monkeypatch):
     monkeypatch.setattr(gpu, "_FREAK_CHUNKS", 1)
     lengths = [1] * 200 + [4500]
     check_pad(Triton(), noise(5000), scattered(5000, lengths), lengths, widest=4500)
 
 
-def test_triton_takes_values_that_are_not_aligned():
-    values = torch.arange(13, dtype=torch.int32, device=TRITON_DEVICE)[1:].view(3, 4)
+@pytest.mark.parametrize("lent_from", [0, 1, 3])
+def test_triton_takes_values_that_are_not_aligned(lent_from):
+    # A tensor that comes through DLPack has a storage that may itself start anywhere.
+    memory = torch.arange(-lent_from, 13, dtype=torch.int32, device=TRITON_DEVICE)
+    values = torch.from_dlpack(memory[lent_from:])[1:].view(3, 4)
     padded = gpu.pad(values, *bounds(Triton(), [(1, 2), (0, 3)]), 2, left=True)
     assert padded.tolist() == [[0] * 4, [5, 6, 7, 8], [1, 2, 3, 4], [5, 6, 7, 8]]
 

@@ -14,6 +14,7 @@ import numpy as np
 
 from torch_ragged.jit import BOOL, BYTES, INT, INTS, OUT_BYTES, OUT_INTS, inlined, kernel
 from torch_ragged.ops.intrinsics import address, copy, prefetch
+from torch_ragged.ops.memory import empty
 
 Slots = int | np.ndarray
 
@@ -21,15 +22,12 @@ Slots = int | np.ndarray
 # runs ahead by about _BYTES_AHEAD of output, and covers the first _ROW_HEAD bytes of each row.
 _BYTES_AHEAD, _ROW_HEAD, _LINE = 16384, 4096, 64
 _SCALARS_AHEAD = 128
+_CACHED_BYTES, _OUTPUT_AHEAD = 1 << 20, 2048  # a larger output is prefetched too, this far ahead
 # The branches that an exact short copy takes are hard to predict. So up to these sizes the full
 # size is written, and whatever comes next in the output overwrites the excess.
 _SHORT_ROW, _SHORT_FILL = 128, 512
 _FILL_BYTES = 4096
 _NO_OFFSETS = np.empty(0, np.int64)
-
-
-def empty(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
-    return np.empty(shape, dtype)
 
 
 def pad(
@@ -176,6 +174,9 @@ def _pad(
         slot = offsets[row + 1] - offsets[row] if len(offsets) else width
         start, count = _cut(starts[row], stops[row], slot, keep_last)
         size, gap = count * item, (slot - count) * item
+        if len(out) > _CACHED_BYTES:
+            for at in range(0, min(size + gap, _ROW_HEAD), _LINE):
+                prefetch(target + _OUTPUT_AHEAD + at)
         if left:
             _put_fill(target, target_end, address(block), gap)
             _put_row(target + gap, target_end, source + start * item, source_end, size)

@@ -1,4 +1,4 @@
-"""Padding values as bits, so that kernels need not know dtypes and nothing is rounded on the way."""
+"""Padding values as bits, so that kernels need not know dtypes and nothing gets rounded."""
 
 import math
 import numbers

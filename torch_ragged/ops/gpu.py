@@ -58,7 +58,8 @@ def pad(
 
     values = values.contiguous()
     item_bytes = out.nbytes // total
-    place_bytes = math.gcd(16, item_bytes, values.data_ptr())
+    skipped_bytes = int(values.storage_offset()) * values.itemsize
+    place_bytes = math.gcd(16, item_bytes, values.data_ptr(), skipped_bytes)
     word, places = WORDS[min(place_bytes, 8)], item_bytes // place_bytes
     pattern = int.from_bytes(fill * (8 // len(fill)), "little", signed=True)
     grid, parts = _grid(rows, total, widest, places)

@@ -27,24 +27,30 @@ def _unspecialized(function: Any) -> Any:
 
 
 @triton.jit
-def _clamp(x, low, high):
+def _clamp(x: tl.tensor, low: tl.tensor, high: tl.tensor) -> tl.tensor:
     return tl.minimum(tl.maximum(x, low), high)
 
 
 @triton.jit
-def _in_chunk(place, chunk):
+def _in_chunk(place: tl.tensor, chunk: tl.tensor) -> tl.tensor:
     return _clamp(place - chunk, 0, CHUNK).to(tl.int32)
 
 
 @triton.jit
-def _bound(slots, row, rows, total, width, UNIFORM: tl.constexpr):
+def _bound(
+    slots: tl.tensor, row: tl.tensor, rows: tl.tensor, total: tl.tensor, width: tl.tensor,
+    UNIFORM: tl.constexpr,
+) -> tl.tensor:  # fmt: skip
     """Where the slot of `row` begins, in items. Rows past the last have empty slots at the end."""
     row = tl.minimum(row, rows)
     return row * width if UNIFORM else _clamp(tl.load(slots + row), 0, total)
 
 
 @triton.jit
-def _block(slots, rows, total, width, places, parts, UNIFORM: tl.constexpr):
+def _block(
+    slots: tl.tensor, rows: tl.tensor, total: tl.tensor, width: tl.tensor, places: tl.tensor,
+    parts: tl.tensor, UNIFORM: tl.constexpr,
+) -> tuple[tl.tensor, ...]:  # fmt: skip
     """This program's rows; their slots' beginnings and sizes, in items; and where its first chunk
     and the block's stretch end, in places. An item has `places` places."""
     first = (tl.program_id(0) // parts).to(tl.int64) * ROWS
@@ -58,7 +64,7 @@ def _block(slots, rows, total, width, places, parts, UNIFORM: tl.constexpr):
 
 
 @triton.jit
-def _search(begins, at):
+def _search(begins: tl.tensor, at: tl.tensor) -> tl.tensor:
     """For each place `at`, the last row of the block that begins at or before it."""
     owner = tl.zeros_like(at)
     for bit in tl.static_range(ROW_BITS - 1, -1, -1):
@@ -68,7 +74,7 @@ def _search(begins, at):
 
 
 @triton.jit
-def _divide(chunk, slot, at):
+def _divide(chunk: tl.tensor, slot: tl.tensor, at: tl.tensor) -> tl.tensor:
     """`_search` for slots of one size: `(chunk + at) // slot`, with 32-bit work for each place."""
     row, divisor = chunk // slot, tl.minimum(slot, CHUNK).to(tl.uint32)
     into = divisor - _in_chunk((row + 1) * slot, chunk).to(tl.uint32)
@@ -84,7 +90,7 @@ def pad(
     rows: tl.int64, total: tl.int64, width: tl.int64, places: tl.int64, parts: tl.int32,
     items: tl.int64, left: tl.int32, keep_last: tl.int32, fill: tl.int64,
     UNIFORM: tl.constexpr, WORDS: tl.constexpr,
-):  # fmt: skip
+) -> None:  # fmt: skip
     """`values` and `out` are integer words. A place is WORDS of them: two make a 16-byte access."""
     row, begin, size, chunk, end = _block(slots, rows, total, width, places, parts, UNIFORM)
     start = _clamp(tl.load(starts + row), 0, items)
@@ -117,7 +123,7 @@ def pad(
 def coo_indices(
     cuts: tl.tensor, widths: tl.tensor, slots: tl.tensor, out: tl.tensor,
     rows: tl.int64, total: tl.int64, parts: tl.int32, batches: tl.int64, left: tl.int32,
-):  # fmt: skip
+) -> None:  # fmt: skip
     row, begin, size, chunk, end = _block(slots, rows, total, 0, 1, parts, False)
     batch = tl.zeros_like(row)
     while batches > 1:
