@@ -1,18 +1,19 @@
 """Decoding a stretch of one row group, a few MB at a time."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Sequence
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from torch_ragged.io.blocks import Blocks
 from torch_ragged.io.footers import naming, open_reader
 from torch_ragged.io.index import Entry, Index
 from torch_ragged.io.stores import Stamp
 
 _CHUNK_BYTES = 8 * 2**20
 _CHUNK_BYTES_PER_COLUMN = 64 * 1024  # so that wide tables are not all overhead
-_LOCAL_BUFFER = 64 * 1024
-_REMOTE_BUFFER = 4 * 2**20  # for each column
+_BUFFER_BYTES = 64 * 1024
+_BLOCK_BYTES = 4 * 2**20  # held for each column of a remote file
 
 
 def decode(
@@ -23,7 +24,7 @@ def decode(
     rows: range,
     chunk_rows: int,
     row_bytes: float,
-) -> Iterator[tuple[int, pa.RecordBatch | None]]:
+) -> Generator[tuple[int, pa.RecordBatch | None], None, None]:
     """Batches that cover `rows`, each with its first row. None marks progress while skipping."""
     file = entry.file
     with naming(file):
@@ -31,7 +32,7 @@ def decode(
     with handle:
         _check(entry, stamp)
         with naming(file):
-            reader, buffered = _reader(index, entry, handle, group, physical)
+            reader = _reader(index, entry, handle, group, physical)
         budget = _CHUNK_BYTES + _CHUNK_BYTES_PER_COLUMN * len(physical)
         at = 0
         while at < rows.stop:
@@ -48,7 +49,7 @@ def decode(
                 _check_unchanged(entry)
                 with naming(file, _failing_column(reader, group, physical, at + size, size)):
                     raise error
-            if buffered:  # bytes read after the file changed would decode to anything
+            if file.store.is_local:  # bytes read after a change would decode to anything
                 _check_unchanged(entry)
             first, at = at, at + batch.num_rows
             if at < rows.stop:  # rows may be longer than the footer let on
@@ -64,19 +65,27 @@ def decode(
 
 def _reader(
     index: Index, entry: Entry, handle: pa.NativeFile, group: int, physical: Sequence[int]
-) -> tuple[pq.ParquetReader, bool]:
-    """A reader, and whether it goes back to the file as it decodes."""
+) -> pq.ParquetReader:
     footer = index.footer(entry.file)
     if footer is None:
         footer = open_reader(handle).metadata
         index.remember(entry.file, footer)
     if entry.file.store.is_local:
-        return open_reader(handle, metadata=footer, buffer_size=_LOCAL_BUFFER), True
-    chunks = footer.row_group(group)
-    packed = sum(chunks.column(column).total_compressed_size for column in physical)
-    if packed <= _REMOTE_BUFFER * len(physical):  # neighbouring columns then share a request
-        return open_reader(handle, metadata=footer, pre_buffer=True), False
-    return open_reader(handle, metadata=footer, buffer_size=_REMOTE_BUFFER), True
+        return open_reader(handle, metadata=footer, buffer_size=_BUFFER_BYTES)
+    chunks = list(map(footer.row_group(group).column, physical))
+    if sum(chunk.total_compressed_size for chunk in chunks) <= _BLOCK_BYTES * len(chunks):
+        return open_reader(handle, metadata=footer, pre_buffer=True)  # neighbours share a request
+
+    def fetch(size: int, start: int) -> bytes:
+        data = handle.read_at(size, start)
+        _check_unchanged(entry)
+        return data
+
+    ends = [
+        (c.dictionary_page_offset or c.data_page_offset) + c.total_compressed_size for c in chunks
+    ]
+    blocks = pa.PythonFile(Blocks(fetch, entry.stamp[0], ends, _BLOCK_BYTES), mode="r")
+    return open_reader(blocks, metadata=footer, buffer_size=_BUFFER_BYTES)
 
 
 def _check_unchanged(entry: Entry) -> None:

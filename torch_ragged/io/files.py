@@ -3,12 +3,12 @@
 import fnmatch
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 from urllib.parse import unquote
 
-from pyarrow.fs import FileInfo, FileSelector, FileSystem, FileType
+from pyarrow.fs import FileInfo, FileType
 
 from torch_ragged.io.stores import Store, locate
 
@@ -44,7 +44,8 @@ class File:
 
 def as_places(source: Any) -> list[str]:
     single = isinstance(source, str | bytes | os.PathLike) or not isinstance(source, Iterable)
-    places = [source] if single else list(source)
+    is_table = isinstance(source, Mapping) or hasattr(source, "__arrow_c_stream__")
+    places = [source] if single or is_table else list(source)
     for place in places:
         if not isinstance(place, str | os.PathLike):
             raise TypeError(
@@ -72,8 +73,7 @@ def discover(places: list[str], filesystem: Any) -> list[File]:
 
 
 def _expand(store: Store, path: str, is_file: bool) -> tuple[str, list[str]]:
-    filesystem = store.filesystem
-    kind = FileType.File if is_file else filesystem.get_file_info(path).type
+    kind = FileType.File if is_file else store.filesystem.get_file_info(path).type
     if kind == FileType.File:
         return path.rpartition("/")[0], [path]
     if kind == FileType.Directory:
@@ -82,7 +82,7 @@ def _expand(store: Store, path: str, is_file: bool) -> tuple[str, list[str]]:
         parts = path.split("/")
         fixed = next(at for at, part in enumerate(parts) if _GLOB.search(part))
         root, paths = "/".join(parts[:fixed]) or "/" * path.startswith("/"), set()
-        for info in _matches(filesystem, root, parts[fixed:]):
+        for info in _matches(store, root, parts[fixed:]):
             if info.type == FileType.Directory:
                 paths.update(_folder(store, info.path))
             elif _is_data(info):
@@ -97,23 +97,23 @@ def _expand(store: Store, path: str, is_file: bool) -> tuple[str, list[str]]:
     return root, sorted(paths)
 
 
-def _matches(filesystem: FileSystem, folder: str, pattern: list[str]) -> Iterator[FileInfo]:
+def _matches(store: Store, folder: str, pattern: list[str]) -> Iterator[FileInfo]:
     first, *rest = pattern
     if first == "**" and rest:
-        yield from _matches(filesystem, folder, rest)
-    for info in filesystem.get_file_info(FileSelector(folder, allow_not_found=True)):
+        yield from _matches(store, folder, rest)
+    for info in store.contents(folder):
         name = info.base_name
-        if info.path.rstrip("/") == folder or (_is_hidden(name) and first[0] not in "_."):
+        if _is_hidden(name) and first[0] not in "_.":
             continue
         if name == first or fnmatch.fnmatchcase(name, first):
             if not rest:
                 yield info
             elif info.type == FileType.Directory:
-                yield from _matches(filesystem, info.path, pattern if first == "**" else rest)
+                yield from _matches(store, info.path, pattern if first == "**" else rest)
 
 
 def _folder(store: Store, folder: str) -> Iterator[str]:
-    for info in store.filesystem.get_file_info(FileSelector(folder, recursive=True)):
+    for info in store.contents(folder, recursive=True):
         below = info.path.removeprefix(folder).strip("/").split("/")
         if below[-2:-1] == ["_delta_log"] and info.extension == "json":
             _check_delta_log(store, info.path)

@@ -12,6 +12,7 @@ from torch_ragged.io.files import File
 from torch_ragged.io.leaves import Leaf, by_name, leaves_of
 
 _TAIL_BYTES = 64 * 1024  # one request nearly always holds the whole footer
+_SIGNATURE_BYTES = 28
 _REWRITE = "Write or copy it again, or leave it out."
 
 
@@ -37,11 +38,14 @@ class Layout:
         return Layout, (self.schema,)
 
 
-def open_reader(source: pa.NativeFile, **options: Any) -> pq.ParquetReader:
+def open_reader(
+    source: pa.NativeFile, pre_buffer: bool = False, **options: Any
+) -> pq.ParquetReader:
     """`ParquetFile` less its table of column paths, which is slow to build for wide files."""
     reader = pq.ParquetReader()
     reader.open(
         source,
+        pre_buffer=pre_buffer,
         coerce_int96_timestamp_unit="us",
         page_checksum_verification=True,
         arrow_extensions_enabled=True,
@@ -62,7 +66,12 @@ def read_footer(file: File, handle: pa.NativeFile, size: int) -> tuple[pq.Parque
         raise ValueError(f"{file.label} {_diagnosis(head)}")
     if needed > length:
         tail = handle.read_at(needed - length, size - needed) + tail
-    return open_reader(pa.BufferReader(tail)), hashlib.sha256(tail).digest()[:16]
+    reader = open_reader(pa.BufferReader(tail))
+    # A footer in plain text is signed if columns are encrypted. Asking pyarrow about one of those
+    # would abort the process.
+    if _is_signed(tail[-needed:-8]):
+        raise ValueError(_encrypted(file))
+    return reader, hashlib.sha256(tail).digest()[:16]
 
 
 @contextmanager
@@ -86,6 +95,18 @@ def naming(file: File, column: str | None = None) -> Iterator[None]:
             f"Could not read {what}: {reason.rstrip('.')}. "
             "If the file is damaged, write or copy it again, or leave it out."
         ) from error
+
+
+def _is_signed(footer: bytes) -> bool:
+    """Whether the footer is complete without its last bytes."""
+    body = footer[:-_SIGNATURE_BYTES]
+    if not body.endswith(b"\0"):  # the end of a Thrift struct
+        return False
+    try:
+        open_reader(pa.BufferReader(body + len(body).to_bytes(4, "little") + b"PAR1"))
+    except (OSError, pa.ArrowException):
+        return False
+    return True
 
 
 def _encrypted(file: File) -> str:

@@ -1,6 +1,6 @@
 """What is kept of the footers: each file's layout and stamp, and each row group's sizes."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
@@ -55,13 +55,31 @@ class Index:
             layout = self._layouts.get(key) or self._layouts.setdefault(key, Layout(schema))
             groups = [footer.row_group(group) for group in range(footer.num_row_groups)]
             page = np.inf if footer.created_by.startswith(_ONE_PAGE_WRITERS) else _PAGE_BYTES
-            leaves = [(layout.leaves[n], layout.physical[n]) for n in self.wanted(layout)]
+            leaves = [(layout.leaves[n], layout.physical[n]) for n in self._wanted_of(layout)]
             sizes = [_sizes(group, *leaf, page) for group in groups for leaf in leaves]
         self.remember(file, footer)
         rows = tuple(group.num_rows for group in groups)
         return Entry(file, layout, stamp, digest, rows, np.array(sizes, np.float32).tobytes())
 
-    def wanted(self, layout: Layout) -> list[str]:
+    def take_sizes(self, entries: Sequence[Entry], places: Mapping[str, int]) -> np.ndarray:
+        """All entries' sizes as one array, [row group, place of a column, 2]."""
+        rows = np.array([rows for entry in entries for rows in entry.rows], np.int64)
+        sizes = np.zeros((len(rows), len(places), 2), np.float32)
+        sizes[:, :, 0] = 8 * rows[:, None]  # for columns that a file does not store
+        by_layout: dict[Layout, tuple[list[int], list[bytes]]] = {}
+        first = 0
+        for entry in entries:
+            groups, packed = by_layout.setdefault(entry.layout, ([], []))
+            groups += range(first, first := first + len(entry.rows))
+            packed.append(entry.sizes)
+            entry.sizes = b""
+        for layout, (groups, packed) in by_layout.items():
+            at = np.array([places.get(name, -1) for name in self._wanted_of(layout)], np.int64)
+            own = np.frombuffer(b"".join(packed), np.float32).reshape(len(groups), len(at), 2)
+            sizes[np.ix_(groups, at[at >= 0])] = own[:, at >= 0]
+        return sizes
+
+    def _wanted_of(self, layout: Layout) -> list[str]:
         """The leaves that entries of this layout have sizes for."""
         if layout not in self._wanted:
             asked = set(layout.leaves if self._columns is None else self._columns)

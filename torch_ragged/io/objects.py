@@ -76,13 +76,20 @@ def is_literal(values: Any) -> bool:
 
 def _joined(rows: Sequence[Any]) -> pa.Array:
     """The rows' items, end to end. An empty row has no say in their type if others have items."""
-    rows = [row for row in rows if len(row)] or [r for r in rows if isinstance(r, _ARRAYS)][:1]
+    rows = [row for row in rows if len(row)] or list(filter(_has_chosen_dtype, rows))[:1]
     forms = {(row.dtype, row.shape[1:]) if isinstance(row, _ARRAYS) else None for row in rows}
     if len(forms) == 1 and None not in forms:
         return from_array(torch.cat(rows) if torch.is_tensor(rows[0]) else np.concatenate(rows))
     if forms != {None}:
         rows = [_items(row) for row in rows]
     return from_values(list(chain.from_iterable(rows)))
+
+
+def _has_chosen_dtype(empty: Any) -> bool:
+    """`np.array([])` and `torch.tensor([])` are floats only for want of anything else."""
+    if not isinstance(empty, _ARRAYS):
+        return False
+    return empty.ndim > 1 or empty.dtype != (torch.float32 if torch.is_tensor(empty) else float)
 
 
 def _items(row: Any) -> Any:

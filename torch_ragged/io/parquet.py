@@ -10,23 +10,21 @@ import numpy as np
 import pyarrow as pa
 
 from torch_ragged.io.arrays import Converter
+from torch_ragged.io.catalog import Catalog
 from torch_ragged.io.cursor import decode
 from torch_ragged.io.files import as_places, discover
-from torch_ragged.io.footers import Layout
-from torch_ragged.io.hive import Partitions, constant
+from torch_ragged.io.hive import Key, Partitions, constant
 from torch_ragged.io.index import Entry, Index, in_parallel
-from torch_ragged.io.leaves import Leaf, find, is_pandas_index, leaves_of
 from torch_ragged.io.masks import Mask
-from torch_ragged.io.nulls import check_fill_type, check_fills, fill_for, may_be_absent
-from torch_ragged.io.probes import needs_probe, probe
+from torch_ragged.io.nulls import check_fill_type
 from torch_ragged.io.source import Source
 from torch_ragged.io.stores import without_secrets
-from torch_ragged.io.unify import absence, unify
 from torch_ragged.plan.groups import Groups
-from torch_ragged.schema import Field, Schema
 from torch_ragged.table import Table
 
 _REMOTE_READS = 16
+# A dictionary can hide very long text, so a cursor's first chunk assumes rows this large.
+_TEXT_ROW_BYTES = 8192
 
 
 class ParquetSource(Source):
@@ -51,7 +49,6 @@ class ParquetSource(Source):
         files = discover(places, filesystem)
         self.concurrent_reads = 0 if all(file.store.is_local for file in files) else _REMOTE_READS
         self._index, self._partitions = Index(asked), Partitions(files)
-        self._converters: dict[Any, Converter] = {}
 
         chooser, candidates = None, files
         if filter is not None:
@@ -65,27 +62,24 @@ class ParquetSource(Source):
         self._entries: list[Entry] = list(
             in_parallel(self._index.read, opened, workers, "Reading footers", "file")
         )
-        # Writers guess the types of a file with no rows, so it has no say.
-        typed = [entry for entry in self._entries if sum(entry.rows)] or self._entries
-        self.schema = self._schema(typed, asked)
+        self._catalog = Catalog(self._entries, asked, fill_null, self._partitions, self._index)
+        self.schema = self._catalog.schema
+        self._places = {name: at for at, name in enumerate(self.schema)}
 
         counts = [len(entry.rows) for entry in self._entries]
         self._entry_of = np.repeat(np.arange(len(counts)), counts)
         self._first_group = np.cumsum([0, *counts])
         self._stored_rows = np.array([n for e in self._entries for n in e.rows], np.int64)
-        self._sizes = self._gather_sizes()
+        self._sizes = self._index.take_sizes(self._entries, self._places)
         self._rows, self._masks = self._stored_rows, None
         if chooser is not None:
-            self._check_present(chooser.bind(dict.fromkeys(e.layout for e in typed)), typed)
+            self._catalog.check_present(chooser.bind(self._catalog.layouts))
             scans = in_parallel(chooser.masks, self._entries, workers, "Filtering rows", "file")
             self._masks = [mask for masks in scans for mask in masks]
             self._rows = np.array([mask.kept for mask in self._masks], np.int64)
 
     def __repr__(self) -> str:
         return self._call
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {**self.__dict__, "_converters": {}}
 
     def groups(self, columns: Sequence[str]) -> Groups:
         places = [self._places[name] for name in columns]
@@ -100,29 +94,18 @@ class ParquetSource(Source):
             return
         number = self._entry_of[group]
         entry = self._entries[number]
-        layout, where, keys = entry.layout, entry.file.label, self._partitions.of(entry.file)
-        converters = [self._converter(layout, name, name in keys) for name in columns]
+        layout, keys = entry.layout, self._partitions.of(entry.file)
+        converters = [self._catalog.converter(layout, name, name in keys) for name in columns]
         physical = sorted({at for c in converters for at in layout.physical.get(c.leaf.name, ())})
-
-        def table(arrays: dict[str, pa.Array], rows: int) -> Table:
-            converted = {}
-            for convert in converters:
-                stored = convert.leaf.name in layout.physical
-                array = (
-                    arrays[convert.leaf.path[0]]
-                    if stored
-                    else constant(keys.get(convert.name), rows)
-                )
-                converted[convert.name] = convert(array, where)
-            return Table(converted, rows)
-
         if not physical:
             for at in range(start, stop, chunk_rows):
-                yield table({}, min(chunk_rows, stop - at))
+                yield _table(entry, converters, keys, None, min(chunk_rows, stop - at))
             return
+
         mask = Mask(0) if self._masks is None else self._masks[group]
         stored_rows = int(self._stored_rows[group])
-        nbytes = self._sizes[group, [self._places[name] for name in columns], 0].sum()
+        nbytes = sum(self._sizes[group, [self._places[name] for name in columns], 0].tolist())
+        has_text = any(converter.leaf.kind == "text" for converter in converters)
         batches = decode(
             self._index,
             entry,
@@ -130,15 +113,12 @@ class ParquetSource(Source):
             physical,
             mask.span(start, stop),
             -(-chunk_rows * stored_rows // int(self._rows[group])),
-            nbytes / stored_rows,
+            max(nbytes / stored_rows, _TEXT_ROW_BYTES * has_text),
         )
-        with contextlib.closing(batches):  # type: ignore[type-var]
+        with contextlib.closing(batches):
             for first_row, batch in batches:
-                if batch is None:
-                    yield table(_EMPTY, 0)
-                    continue
-                batch = mask.apply(batch, first_row)
-                yield table(dict(zip(batch.schema.names, batch.columns, strict=True)), len(batch))
+                kept = None if batch is None else mask.apply(batch, first_row)
+                yield _table(entry, converters, keys, kept, 0 if kept is None else len(kept))
 
     def identity(self) -> dict[str, str]:
         files = _digest(
@@ -156,79 +136,24 @@ class ParquetSource(Source):
         facts += [(entry.stamp, self._partitions.of(entry.file)) for entry in self._entries]
         return _digest(repr(fact).encode() for fact in facts)
 
-    def _schema(self, entries: Sequence[Entry], asked: list[str] | None) -> Schema:
-        kinds: dict[Any, Entry] = {}
-        for entry in entries:
-            kinds.setdefault((entry.layout, *self._partitions.of(entry.file)), entry)
-        parts = [
-            (entry.file.label, layout.leaves | self._key_leaves(layout, keys))
-            for (layout, *keys), entry in kinds.items()
-        ]
-        whole = unify(parts, self.fill_null)
-        layouts = {layout for layout, *_ in kinds}
-        unlisted = self._partitions.types.keys() - self._partitions.below_root
-        unlisted -= {name for layout in layouts for name in layout.leaves}
-        names = [name for name in whole if name not in unlisted and not is_pandas_index(name)]
-        fields = {name: whole[name] for name in (names if asked is None else whole.resolve(asked))}
-        for name, field in fields.items():
-            unsure = {k for k in layouts if name in k.leaves and needs_probe(k.leaves[name], field)}
-            if unsure:
-                files = [entry for entry in entries if entry.layout in unsure]
-                fields[name] = probe(name, field, files, self._index)
-        schema = Schema(fields)
-        check_fills(self.fill_null, whole | fields)
-        if asked is not None:
-            schema.check_readable(schema)
-        self._places = {name: at for at, name in enumerate(schema)}
-        return schema
 
-    def _key_leaves(self, layout: Layout, keys: Iterable[str]) -> dict[str, Leaf]:
-        """A column in the file wins over a folder key of the same name."""
-        types = self._partitions.types
-        return {k: leaves_of(pa.field(k, types[k]))[0] for k in keys if k not in layout.leaves}
-
-    def _converter(self, layout: Layout, name: str, is_key: bool) -> Converter:
-        if (converter := self._converters.get((layout, name, is_key))) is None:
-            field = self.schema[name]
-            leaf = find(layout.leaves, name) or self._key_leaves(layout, [name] * is_key).get(name)
-            leaf = leaf or leaves_of(pa.field(name, pa.null()))[0]
-            converter = Converter(name, leaf, field, fill_for(self.fill_null, name, field))
-            self._converters[layout, name, is_key] = converter
-        return converter
-
-    def _gather_sizes(self) -> np.ndarray:
-        """[row group, column, 2], moved out of the entries."""
-        sizes = np.zeros((len(self._stored_rows), len(self.schema), 2), np.float32)
-        sizes[:, :, 0] = 8 * self._stored_rows[:, None]  # for columns that a file does not store
-        by_layout: dict[Layout, list[int]] = {}
-        for number, entry in enumerate(self._entries):
-            by_layout.setdefault(entry.layout, []).append(number)
-        for layout, numbers in by_layout.items():
-            places = np.array([self._places.get(n, -1) for n in self._index.wanted(layout)], int)
-            groups = np.flatnonzero(np.isin(self._entry_of, numbers))
-            packed = b"".join(self._entries[number].sizes for number in numbers)
-            own = np.frombuffer(packed, np.float32).reshape(len(groups), len(places), 2)
-            sizes[np.ix_(groups, places[places >= 0])] = own[:, places >= 0]
-        for entry in self._entries:
-            entry.sizes = b""
-        return sizes
-
-    def _check_present(self, names: Sequence[str], entries: Sequence[Entry]) -> None:
-        for entry in entries:
-            for name in names:
-                present = name in entry.layout.physical_of_whole
-                if not (present or name in self._partitions.of(entry.file)) and not may_be_absent(
-                    self.fill_null, name, self.schema.get(name, Field(bytes))
-                ):
-                    raise ValueError(absence(name, entry.file.label))
-
-
-class _Empty(dict[str, pa.Array]):
-    def __missing__(self, name: str) -> pa.Array:
-        return pa.nulls(0)
-
-
-_EMPTY = _Empty()
+def _table(
+    entry: Entry,
+    converters: Sequence[Converter],
+    keys: dict[str, Key],
+    batch: pa.RecordBatch | None,
+    rows: int,
+) -> Table:
+    """A column that the batch does not hold is a folder key, or else all null."""
+    arrays = {} if batch is None else dict(zip(batch.schema.names, batch.columns, strict=True))
+    stored, where, columns = entry.layout.physical, entry.file.label, {}
+    for convert in converters:
+        if arrays and convert.leaf.name in stored:
+            array = arrays[convert.leaf.path[0]]
+        else:
+            array = constant(keys.get(convert.name) if rows else None, rows)
+        columns[convert.name] = convert(array, where)
+    return Table(columns, rows)
 
 
 def _as_names(columns: Any) -> list[str] | None:

@@ -3,6 +3,7 @@
 import copy
 import os
 import re
+from collections.abc import Iterator
 from typing import Any
 
 import pyarrow as pa
@@ -67,6 +68,22 @@ class Store:
         """The path as messages show it."""
         prefix = f"{self._scheme}://" if self._scheme and "://" not in path else ""
         return repr(without_secrets(prefix + path))
+
+    def contents(self, folder: str, *, recursive: bool = False) -> Iterator[fs.FileInfo]:
+        if not self.is_local:
+            selector = fs.FileSelector(folder, allow_not_found=True, recursive=recursive)
+            infos = self.filesystem.get_file_info(selector)
+            yield from (info for info in infos if info.path.rstrip("/") != folder)
+        elif os.path.isdir(folder):
+            # pyarrow's listing leaves out broken links, which stand for missing data.
+            for entry in list(os.scandir(folder)):
+                if not entry.is_dir():
+                    size = entry.stat().st_size if entry.is_file() else None
+                    yield fs.FileInfo(entry.path, fs.FileType.File, size=size)
+                    continue
+                yield fs.FileInfo(entry.path, fs.FileType.Directory)
+                if recursive:
+                    yield from self.contents(entry.path, recursive=True)
 
     def open(self, path: str) -> tuple[pa.NativeFile, Stamp]:
         if self.is_local:

@@ -1,0 +1,47 @@
+"""What a saved state and a disk cache know the data by."""
+
+import os
+import shutil
+
+import pyarrow.compute as pc
+import pytest
+
+from tests.io.reading import write
+from torch_ragged.io.parquet import ParquetSource
+
+
+@pytest.fixture
+def folder(tmp_path):
+    write(tmp_path / "one/k=1/a.parquet", {"id": [1, 2, 3, 4], "x": [0.5] * 4})
+    write(tmp_path / "one/k=2/b.parquet", {"id": [5, 6, 7, 8], "x": [0.5] * 4})
+    return tmp_path / "one"
+
+
+def test_a_copy_or_fewer_columns_are_the_same_data(folder):
+    copy = shutil.copytree(folder, folder.parent / "run=2/two", copy_function=shutil.copy)
+    (copy / "k=1/a.parquet").rename(copy / "k=1/renamed.parquet")
+    assert ParquetSource(copy, "x").identity() == ParquetSource(folder).identity()
+
+
+def test_other_rows_order_keys_or_filter_are_other_data(folder):
+    seen = [ParquetSource(folder).identity()]
+    seen.append(ParquetSource([folder / "k=2", folder / "k=1"]).identity())
+    for keep in pc.field("id") != 2, pc.field("id") != 3, pc.field("k") == 1, pc.field("k") == 2:
+        seen.append(ParquetSource(folder, filter=keep).identity())
+    write(folder / "k=1/a.parquet", {"id": [1, 3, 2, 4], "x": [0.5] * 4})
+    seen.append(ParquetSource(folder).identity())
+    (folder / "k=2").rename(folder / "k=3")
+    seen.append(ParquetSource(folder).identity())
+    assert len(set(map(str, seen))) == len(seen)
+
+
+def test_the_version_also_follows_fills_and_rewrites(folder):
+    first = ParquetSource(folder).version()
+    assert ParquetSource(folder).version() == first
+    others = [
+        ParquetSource(folder, fill_null=0).version(),
+        ParquetSource(folder, fill_null={"id": 0}).version(),
+        ParquetSource(folder, filter=pc.field("id") > 1).version(),
+    ]
+    os.utime(folder / "k=1/a.parquet", (0, 0))
+    assert len({first, *others, ParquetSource(folder).version()}) == 5
