@@ -63,7 +63,7 @@ class Race:
     task: Task
     contenders: Sequence[Contender]
     times_setup: bool = False
-    weighs_memory: bool = False  # gives each contender a process of its own
+    apart: bool = False  # a process for each contender, as first batch and peak memory need
     relocate: Callable[[Job], Job] = lambda job: job
     comparable: Callable[[Batch], Batch] = lambda batch: batch  # what the content check sees
     count: Callable[[Batch], int] = _row_count

@@ -4,7 +4,7 @@ import importlib
 import importlib.util
 import tempfile
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import asdict, dataclass
 from functools import partial
 from pathlib import Path
@@ -64,7 +64,10 @@ class Runner:
                 entrants.append(contender)
         if race.contenders[0] not in entrants:
             return
-        for heat in [[one] for one in entrants] if race.weighs_memory else [entrants]:
+        if race.apart:
+            with suppress(Failed):  # the measurement fails too, and shows it
+                list(forked(partial(_compile_kernels, race, folder, scratch)))
+        for heat in [[one] for one in entrants] if race.apart else [entrants]:
             waiting = list(heat)
             try:
                 for result in forked(partial(_heat, race, heat, folder, scratch)):
@@ -72,6 +75,12 @@ class Runner:
                     yield result
             except Failed as error:
                 yield from (_result(race, one, error=str(error)) for one in waiting or heat[-1:])
+
+
+def _compile_kernels(race: Race, folder: Path, scratch: Path) -> Iterator[int]:
+    """They are compiled once for each install, which is no part of the time to a first batch."""
+    with _job(race, folder, scratch) as job:
+        yield race.count(next(iter(race.contenders[0].setup(job)())))
 
 
 def _heat(race: Race, heat: list[Contender], folder: Path, scratch: Path) -> Iterator[Result]:

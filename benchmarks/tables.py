@@ -63,8 +63,8 @@ def _by_contender(cases: Cases) -> Iterable[Line]:
                 "Loader": row["name"],
                 "1,000 rows/s": outcome(row),
                 "× fastest peer": _ratio(row, rows),
-                "First batch, s": f"{row['first_batch_s']:.2f}" if "rate" in row else "",
-                "Peak MiB": f"{row['peak_mib']:,.0f}" if row.get("peak_mib") else "",
+                "First batch, s": f"{row['first_batch_s']:.2f}" if "first_batch_s" in row else "",
+                "Peak MiB": f"{row['peak_mib']:,.0f}" if "peak_mib" in row else "",
                 "Same output": "yes" if row.get("equal_rows") else "",
             }
 

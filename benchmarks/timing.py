@@ -67,12 +67,9 @@ def measure(race: Race, contender: Contender, job: Job) -> Result:
 
     total = int(total_file.read_text())
     best = _best_pass(race, contender, epoch, total)
-    result = {
-        "rate": total / best.seconds_for(total),
-        "projected": not best.whole,
-        "first_batch_s": setup_s + checked.first_seconds,
-        "peak_mib": memory.peak() if race.weighs_memory else None,
-    }
+    result = {"rate": total / best.seconds_for(total), "projected": not best.whole}
+    if race.apart:
+        result |= {"first_batch_s": setup_s + checked.first_seconds, "peak_mib": memory.peak()}
     if not leads and contender.role != "ceiling":
         rows = np.fromfile(found, np.uint64)
         whole = checked.whole and not contender.repeats_sample

@@ -15,13 +15,15 @@ def _loaders(workers: int) -> list[Contender]:
     ]
 
 
+_CONTENDERS = {
+    "no workers": [ours(chain, "the pipe"), *_loaders(0), BY_HAND],
+    "2 workers": [*_loaders(2), by_hand_in_workers(2)],
+}
+
 SECTION = Section(
     "interfaces",
     "Through each PyTorch interface",
-    "The `histories` workload. Workers are started anew in each epoch.",
+    "On `histories`. Workers are started anew in each epoch, and their memory is not counted.",
     "contenders",
-    [
-        Race("no workers", HISTORIES, LAST_50, [ours(chain, "the pipe"), *_loaders(0), BY_HAND]),
-        Race("2 workers", HISTORIES, LAST_50, [*_loaders(2), by_hand_in_workers(2)]),
-    ],
+    [Race(name, HISTORIES, LAST_50, them, apart=True) for name, them in _CONTENDERS.items()],
 )

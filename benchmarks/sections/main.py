@@ -26,5 +26,5 @@ SECTION = Section(
     "Ray's worker processes are not counted. Ray Data runs with `use_datasource_v2=False`, and "
     "Hugging Face streaming without its 5 s sleep at the end of an epoch.",
     "contenders",
-    [Race(d.name, d, task, _CONTENDERS, weighs_memory=True) for d, task in WORKLOADS.items()],
+    [Race(d.name, d, task, _CONTENDERS, apart=True) for d, task in WORKLOADS.items()],
 )
