@@ -46,7 +46,8 @@ def test_an_epoch_keeps_its_promises(mode, mixed, data, epoch, workers):
     in_worker = pickle.loads(pickle.dumps(planner))
     assert Counter(deliver(in_worker, start, topology, rank, workers)) == Counter(by_rank[rank])
     assert planner.steps(epoch, topology, rank) == len(by_rank[rank])
-    assert planner.steps(epoch + 1, topology, rank) == len(by_rank[rank])
+    if not (mixed and mode == "pack-split"):
+        assert planner.steps(epoch + 1, topology, rank) == len(by_rank[rank])
 
 
 def check_each_row_comes_once(case, seen):

@@ -73,6 +73,13 @@ def test_an_epoch_that_would_be_longer_than_every_trial_still_fits():
     assert cornered
 
 
+def test_a_mix_of_very_long_rows_is_sampled_anew_though_its_length_then_varies():
+    portions = (Portion(1, 20), Portion(11, 20))
+    planner = planner_of(DOCUMENTS[:240], Shuffle(), Packing(20, "split"), 12, portions)
+    epochs = [contents(deliver_all(planner, Position(epoch), ranks(1, 64))) for epoch in range(10)]
+    assert len({frozenset(row for row, _, _ in entries) for entries in epochs}) == 10
+
+
 def test_a_rank_that_is_short_of_a_step_parts_a_pack_or_splits_a_batch():
     packed = planner_of([5, 5, 5, 5], packing=Packing(10))
     assert list(map(len, deliver_all(packed, Position(), ranks(3, 1)))) == [1, 1, 1]

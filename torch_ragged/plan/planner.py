@@ -38,7 +38,7 @@ class Planner:
         return {**vars(self), "_latest": None}
 
     def steps(self, epoch: int, topology: Topology, rank: int) -> int:
-        """The number of batches in a whole epoch. It is the same for every epoch."""
+        """The number of batches in a whole epoch. `steady` keeps it the same in each."""
         return self._deal(epoch, (), topology).cuts(rank).steps
 
     def steps_left(self, position: Position, topology: Topology, rank: int) -> int:

@@ -4,6 +4,9 @@ How many a window needs depends on which rows meet in it, and a shuffle changes 
 read `len` once and stop there, so a longer epoch would lose rows. A few trial epochs fix a number
 with room to spare. An epoch that needs fewer parts some; the rare one that needs more borrows a
 trial's windows, and shuffles their rows in its own way.
+
+One case is left to vary: a mix whose samples of split rows differ by more packed rows than parting
+can make up. Nearly every epoch would borrow, and so read the same sample.
 """
 
 from collections.abc import Callable, Sequence
@@ -45,6 +48,8 @@ def steady_epoch(
             trials[trial] = _needs(EpochWindows(layout, trial, 1).spans(0), measure)
     total = _total([trials[trial] for trial in range(_TRIALS)], world)
     needs = trials.get(epoch) or _needs(spans, measure)
+    if total is None:
+        return spans, needs.fewest
     if not needs.allow(total):
         lenders = [trial for trial in range(_TRIALS) if trials[trial].allow(total)]
         lender = lenders[epoch % len(lenders)]
@@ -66,11 +71,13 @@ def _needs(spans: Spans, measure: Measure) -> Needs:
     return Needs([fewest for fewest, _ in pairs], [most for _, most in pairs])
 
 
-def _total(trials: list[Needs], world: int) -> int:
+def _total(trials: list[Needs], world: int) -> int | None:
     """The largest trial plus their range, about three standard deviations above the mean."""
-    low, high = (pick(sum(needs.fewest) for needs in trials) for pick in (min, max))
-    can_be_dealt = min(sum(needs.most) for needs in trials) // world * world
-    return max(low, min(2 * high - low, can_be_dealt))
+    fewest, most = [sum(t.fewest) for t in trials], [sum(t.most) for t in trials]
+    wanted, can_be_dealt = 2 * max(fewest) - min(fewest), min(most) // world * world
+    if wanted > can_be_dealt and min(most) < max(most):
+        return None
+    return max(min(fewest), min(wanted, can_be_dealt))
 
 
 def _reseeded(span: Span, epoch: int) -> Span:
