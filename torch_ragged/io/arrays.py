@@ -25,7 +25,7 @@ _OFFSETS = {
     for type_ in types
 }
 _STORAGE = {
-    **{pa.from_numpy_dtype(np.dtype(code)).id: np.dtype(code) for code in "bhiqBHIQefd"},
+    **{pa.from_numpy_dtype(np.dtype(c)).id: np.dtype(np.dtype(c).name) for c in "bhiqBHIQefd"},
     **{type_.id: np.dtype(np.int32) for type_ in (pa.date32(), pa.time32("s"))},
     **{
         type_.id: np.dtype(np.int64)

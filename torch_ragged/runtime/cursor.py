@@ -48,9 +48,11 @@ class Cursor:
             tables = list(self._read(piece, check))
         if not self._unread:
             self._close_reader()
-            if not self._spilled:
-                self.close()
         return tables
+
+    @property
+    def is_spent(self) -> bool:
+        return not self._unread and not self._spilled
 
     def close(self) -> None:
         self._close_reader()

@@ -1,6 +1,5 @@
 """Decoding the pieces of a run of windows on a pool, a bounded distance ahead."""
 
-import weakref
 from collections import defaultdict, deque
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future
@@ -38,7 +37,7 @@ class Reader:
         tasks = max(threads, source.concurrent_reads)
         self._pool = Pool(crew, "decode", tasks)
         self._ahead_bytes = min(tasks * _AHEAD_PER_THREAD, _MOST_AHEAD)
-        self._cursors: weakref.WeakSet[Cursor] = weakref.WeakSet()
+        self._cursors: set[Cursor] = set()
 
     def read(self, windows: Sequence[Pieces], groups: Groups) -> Iterator[Chunks]:
         unsubmitted = self._submit(windows, groups)
@@ -52,8 +51,8 @@ class Reader:
 
     def close(self) -> None:
         """Release the files, once the threads have ended."""
-        for cursor in list(self._cursors):
-            cursor.close()
+        while self._cursors:
+            self._cursors.pop().close()
 
     def _collect(self, tasks: deque[_Task], window: int) -> Chunks:
         chunks: Chunks = {name: [] for name in self._columns}
@@ -106,7 +105,11 @@ class Reader:
         try:
             turn.result()
             with self._clocks.decode():
-                return cursor.fetch(piece, self._crew.check)
+                tables = cursor.fetch(piece, self._crew.check)
+            if cursor.is_spent:
+                cursor.close()
+                self._cursors.discard(cursor)
+            return tables
         finally:
             done.set_result(None)
 

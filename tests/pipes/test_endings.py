@@ -1,0 +1,92 @@
+import gc
+import os
+import subprocess
+import sys
+import tracemalloc
+
+import psutil
+import pytest
+
+import torch_ragged as tr
+from tests.pipes.support import histories, our_threads, write
+from torch_ragged.io.parquet import ParquetSource
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    return write(tmp_path_factory.mktemp("endings"), histories(40_000), [20_000] * 2, 2500)
+
+
+@pytest.fixture
+def pipe(folder):
+    """Its pass has open files and many windows. Nothing is left to the garbage collector."""
+    files = psutil.Process().open_files()
+    gc.disable()
+    yield tr.read_parquet(folder, threads=3).shuffle(buffer_bytes=200_000).ragged_batch(64).pad()
+    gc.enable()
+    assert our_threads() == []
+    assert psutil.Process().open_files() == files
+
+
+@pytest.mark.parametrize("steps", [1, 200, None])
+def test_no_thread_file_or_window_outlives_a_pass(pipe, steps):
+    next(iter(pipe))
+    tracemalloc.start()
+    for step, _ in enumerate(pipe, 1):
+        assert step > 1 or our_threads()
+        if step == steps:
+            break
+    del _
+    left, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert our_threads() == []
+    assert left < peak / 3
+
+
+@pytest.mark.parametrize("error", [KeyboardInterrupt, ZeroDivisionError])
+def test_an_error_in_a_mapped_function_ends_the_threads(pipe, error):
+    def fail(batch):
+        raise error
+
+    with pytest.raises(error) as kept:
+        list(pipe.map(fail))
+    assert kept.traceback and our_threads() == []
+
+
+def test_an_error_in_a_background_thread_reaches_the_caller_as_it_is(pipe, monkeypatch):
+    failure, read = MemoryError("no room"), ParquetSource.read
+
+    def failing(self, group, *rest):
+        if group == 5:
+            raise failure
+        yield from read(self, group, *rest)
+
+    monkeypatch.setattr(ParquetSource, "read", failing)
+    with pytest.raises(MemoryError) as raised:
+        list(pipe)
+    assert raised.value is failure
+
+
+SCRIPT = """
+import os, signal, sys, threading
+import torch_ragged as tr
+
+assert not {"tensorflow", "triton", "cupy"} & set(sys.modules)
+pipe = tr.read_parquet(sys.argv[1]).shuffle(buffer_bytes=200_000).ragged_batch(64)
+try:
+    threading.Timer(0.3, os.kill, [os.getpid(), signal.SIGINT]).start()
+    while True:
+        for batch in pipe:
+            pass
+except KeyboardInterrupt:
+    pass
+assert not [thread for thread in threading.enumerate() if "torch_ragged" in thread.name]
+unfinished = iter(pipe)
+print(next(unfinished).num_rows)
+"""
+
+
+def test_a_script_survives_ctrl_c_and_exits_cleanly_in_the_middle_of_a_pass(folder):
+    env = {**os.environ, "PYTHONWARNINGS": "error::ResourceWarning"}
+    done = subprocess.run([sys.executable, "-c", SCRIPT, folder], capture_output=True, env=env)
+    assert (done.returncode, done.stdout, done.stderr) == (0, b"64\n", b"")
