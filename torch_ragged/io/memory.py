@@ -64,6 +64,9 @@ class TableSource(Source):
     def identity(self) -> dict[str, str]:
         return {"table": self._digest}
 
+    def version(self) -> str:
+        return self._digest
+
     @cached_property
     def _digest(self) -> str:
         digest = hashlib.sha256(b"%d" % self._frame.num_rows)
@@ -78,7 +81,7 @@ class TableSource(Source):
             except ValueError:  # no chain can read it, so it is not part of the data
                 continue
             for array in _arrays(column):
-                digest.update(array.ravel().view(np.uint8))
+                digest.update(array.ravel().view(np.uint8).data)
         return digest.hexdigest()[:24]
 
 

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from torch_ragged.plan.groups import Groups
+from torch_ragged.plan.layout import Portion
 from torch_ragged.schema import Schema
 from torch_ragged.table import Table
 
@@ -47,6 +48,15 @@ class Source(ABC):
     @abstractmethod
     def __repr__(self) -> str:
         """The call that made this source, such as `read_parquet('train/')`."""
+
+    @property
+    def portions(self) -> tuple[Portion, ...]:
+        """For a mix, the groups of each member and the rows that it gives an epoch."""
+        return ()
+
+    def version(self) -> str:
+        """Differs whenever the decoded values might: the key of a cache on disk."""
+        raise ValueError(f"{self!r} can't tell when its data changes, so it can't use dir=.")
 
     def prepare(self, columns: Sequence[str]) -> None:  # noqa: B027
         """Do slow one-time work now, before worker processes would each do it."""

@@ -11,6 +11,7 @@ from torch_ragged.io.source import Source, Stream
 from torch_ragged.plan.cuts import Batching
 from torch_ragged.plan.layout import Shuffle
 from torch_ragged.plan.packing import Packing
+from torch_ragged.runtime.caches import DeviceCache
 from torch_ragged.schema import Schema
 from torch_ragged.transforms.columns import Columns, Stage
 from torch_ragged.transforms.expression import Expression
@@ -45,6 +46,11 @@ class Chain:
     @classmethod
     def of(cls, source: Source | Stream) -> "Chain":
         return cls(source, Columns.stored(source.schema) if isinstance(source, Source) else None)
+
+    @property
+    def built_on(self) -> torch.device:
+        """Batches are built where a cache has the values, or else where they are delivered."""
+        return self.source.device if isinstance(self.source, DeviceCache) else self.device
 
     def with_stage(self, stage: Stage) -> "Chain":
         if self.finishers:

@@ -4,54 +4,99 @@ A DataLoader tells a pipe nothing but a seed, a varying number of times. Whether
 pass, and whether workers will serve it, shows only in the caller's frame. Tests pin these facts.
 """
 
-from dataclasses import dataclass
+import inspect
+import traceback
+import weakref
+from collections.abc import Generator
 from types import FrameType
 from typing import Any
 
 from torch.utils.data import DataLoader, default_collate, default_convert
 
-
-@dataclass(frozen=True)
-class Start:
-    loader: DataLoader
-    iterator: Any
+from torch_ragged.pipes.handover import Handover
+from torch_ragged.pipes.passes import Ticket
 
 
-def starting_pass(seeder: FrameType) -> Start | None:
-    """`seeder` is the frame that called torch's `apply_random_seed`."""
-    scope = seeder.f_locals
-    loader = scope.get("loader")
-    # Workers that have just started are reset once more, within the same pass.
-    if not isinstance(loader, DataLoader) or scope.get("first_iter"):
-        return None
-    return Start(loader, scope["self"])
+class Link:
+    """Carries what `set_seed` learned to the `__iter__` that follows, here or in a worker."""
+
+    def __init__(self) -> None:
+        self.handover = Handover()
+        self._token: int | None = None
+        self._iterator: weakref.ref[Any] | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_iterator": None}
+
+    def seeded(self, token: int, caller: FrameType) -> DataLoader | None:
+        """The loader whose pass this call of `set_seed` starts, if it starts one."""
+        if not caller.f_back or not _module(caller).startswith("torch."):
+            raise TypeError(
+                "set_seed() is how a DataLoader announces a pass, and would not change the order. "
+                "Use .shuffle(seed=...), or set_epoch()."
+            )
+        scope = caller.f_back.f_locals
+        if not isinstance(loader := scope.get("loader"), DataLoader):
+            self._token = token  # in a worker
+            return None
+        if scope.get("first_iter"):  # workers that have just started are reset once more
+            return None
+        if hasattr(loader, "load_state_dict"):
+            raise TypeError(
+                f"{type(loader).__name__}(pipe) never sees the pipe's state, so it would resume "
+                "wrongly. Use pipe.loader(), which is a StatefulDataLoader with the same options."
+            )
+        self._iterator = None if loader.num_workers else weakref.ref(scope["self"])
+        return loader
+
+    def ticket(self) -> Ticket | None:
+        """In a worker, what the parent offered for this pass."""
+        return self.handover.take(self._token)
+
+    def take_iterator(self) -> Any:
+        """The iterator of the DataLoader without workers that has just started a pass, if any."""
+        iterator, self._iterator = self._iterator, None
+        return iterator() if iterator else None
 
 
-def check_loader(loader: DataLoader) -> None:
-    if hasattr(loader, "load_state_dict"):
+def close_with(owner: Any, batches: Generator[Any, None, None]) -> None:
+    """End a pass with the DataLoader's iterator. The DataLoader itself would keep it going."""
+    reference = weakref.ref(batches)
+
+    def close() -> None:
+        if (alive := reference()) and inspect.getgeneratorstate(alive) != inspect.GEN_RUNNING:
+            alive.close()
+
+    weakref.finalize(owner, close)
+
+
+def refuse_accelerate() -> None:
+    """Accelerate's loaders deal out what a dataset yields, and nothing tells the dataset so."""
+    stack = traceback.walk_stack(inspect.currentframe())
+    if any(_module(frame) == "accelerate.data_loader" for frame, _ in stack):
         raise TypeError(
-            f"{type(loader).__name__}(pipe) never sees the pipe's state, so it would resume "
-            "wrongly. Use pipe.loader(), which is a StatefulDataLoader and takes the same options."
+            "accelerator.prepare() would cut and drop the batches of a pipe, which does its own "
+            "batching and sharding. Prepare only the model and the optimizer, and iterate "
+            "pipe.loader() as it is. For the Hugging Face Trainer, which prepares every loader, "
+            "add torch_ragged.trainers.PipeTrainerMixin."
         )
 
 
 def pass_batches_through(loader: DataLoader, pipe: Any) -> None:
     """Keep torch from collating what `.map` returns, which need not be one of our classes."""
-    if getattr(loader.dataset, "_datapipe", None) is not pipe:
-        return
-    check_batch_size(loader.batch_size)
+    dataset = loader.dataset
+    while dataset is not pipe:  # torch wraps it once for each loader that it has been given to
+        if (dataset := vars(dataset).get("_datapipe")) is None:
+            return
+    if loader.batch_size not in (None, 1):
+        raise ValueError(
+            f"This pipe already yields batches, so a DataLoader's batch_size={loader.batch_size} "
+            "would batch them again. Leave it out, and set the size in .ragged_batch()."
+        )
     if loader.collate_fn is default_collate:
         loader.collate_fn = _only
     elif loader.collate_fn is default_convert:
         loader.collate_fn = unchanged
-
-
-def check_batch_size(batch_size: int | None) -> None:
-    if batch_size not in (None, 1):
-        raise ValueError(
-            f"This pipe already yields batches, so a DataLoader's batch_size={batch_size} would "
-            "batch them again. Leave it out, and set the size in .ragged_batch()."
-        )
 
 
 def unchanged(batch: Any) -> Any:
@@ -60,3 +105,7 @@ def unchanged(batch: Any) -> Any:
 
 def _only(batches: list[Any]) -> Any:
     return batches[0]
+
+
+def _module(frame: FrameType) -> str:
+    return frame.f_globals.get("__name__", "")

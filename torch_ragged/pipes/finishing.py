@@ -34,9 +34,15 @@ class Moved:
 
 
 def finishers(chain: Chain, columns: Columns) -> list[Callable[[Any], Any]]:
+    moved = [Moved(chain.device)] if chain.device != chain.built_on else []
     if not chain.batching:
-        return [partial(_as_row, columns.schema), *chain.finishers]
-    return [*([chain.labels.bound(columns)] if chain.labels else []), *chain.finishers]
+        return [*moved, partial(_as_row, columns.schema), *chain.finishers]
+    return [*moved, *([chain.labels.bound(columns)] if chain.labels else []), *chain.finishers]
+
+
+def uses_gpu(chain: Chain) -> bool:
+    moves = (finisher.device for finisher in chain.finishers if isinstance(finisher, Moved))
+    return any(device.type == "cuda" for device in (chain.built_on, *moves))
 
 
 def finished(batches: Iterator[Any], functions: list[Callable[[Any], Any]]) -> Iterator[Any]:

@@ -15,7 +15,6 @@ from torch_ragged.plan.lengths import RowLengths
 from torch_ragged.plan.planner import Planner
 from torch_ragged.runtime.builder import Builder
 from torch_ragged.runtime.executor import execute
-from torch_ragged.runtime.mix import MixSource
 from torch_ragged.runtime.recipe import Recipe
 from torch_ragged.runtime.run import Run
 from torch_ragged.runtime.scan import scan_lengths
@@ -34,7 +33,7 @@ class Job:
     @cached_property
     def planner(self) -> Planner:
         groups = self.source.groups(self.recipe.reads)
-        portions = self.source.portions if isinstance(self.source, MixSource) else ()
+        portions = self.source.portions
         lengths = None if self._lengths is None else RowLengths(groups, self._lengths)
         return Planner(Layout(groups, self._chain.shuffle, portions), lengths, self._chain.packing)
 

@@ -1,38 +1,60 @@
 """`pipe.loader()`: worker processes that resume exactly, with no collective call."""
 
+import contextlib
 import warnings
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 from typing import TYPE_CHECKING, Any
 
 import torch
-from torch.utils.data import IterableDataset, get_worker_info
+from torch.utils.data import DataLoader, IterableDataset, get_worker_info
 from torchdata.stateful_dataloader import StatefulDataLoader
 
-from torch_ragged.pipes.dataloader import check_batch_size, unchanged
+from torch_ragged.pipes.dataloader import refuse_accelerate, unchanged
 from torch_ragged.pipes.handover import Handover
 from torch_ragged.pipes.passes import Pass
 
 if TYPE_CHECKING:
     from torch_ragged.pipes.pipe import Pipe
 
+_OPTIONS = (
+    "num_workers",
+    "pin_memory",
+    "timeout",
+    "worker_init_fn",
+    "multiprocessing_context",
+    "generator",
+    "prefetch_factor",
+    "persistent_workers",
+)
+
 
 class Loader(StatefulDataLoader):
-    """Its state is the pipe's: workers take turns, so a count of steps says where each one is."""
+    """Its state is the pipe's: workers take turns, so a count of steps says where each one is.
 
-    def __init__(self, pipe: "Pipe", num_workers: int = 0, **options: Any) -> None:
-        check_batch_size(options.pop("batch_size", None))
+    torchdata's snapshots are therefore not needed, and a plain DataLoader runs the workers.
+    """
+
+    def __init__(self, dataset: "Pipe | _View", num_workers: int = 0, **options: Any) -> None:
+        # Lightning builds a loader anew from its attributes, and then passes the view.
+        view = dataset if isinstance(dataset, _View) else _View(dataset)
+        if (size := options.pop("batch_size", None)) not in (None, 1):
+            raise ValueError(f"Leave out batch_size={size}, and set the size in .ragged_batch().")
         if not options.get("in_order", True):
             raise ValueError("in_order=False would make the position unknown: leave it out.")
         if not options.get("generator"):  # the default would advance the global generator
             options["generator"] = torch.Generator().manual_seed(torch.initial_seed())
-        options["collate_fn"] = _Counted(options.get("collate_fn") or unchanged)
-        options["snapshot_every_n_steps"] = None
-        self.pipe, self._view = pipe, _View(pipe)
+        options["collate_fn"] = options.get("collate_fn") or unchanged
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", ".*set_vital")  # torchdata's call, not the user's
-            super().__init__(self._view, batch_size=None, num_workers=num_workers, **options)
+            super().__init__(view, batch_size=None, num_workers=num_workers, **options)
+        self.pipe = view.pipe
+        vars(self)["sampler"] = self.pipe.sampler  # a DataLoader forbids assigning it
+        self._resting: list[tuple[DataLoader, _Feed]] = []  # persistent workers between passes
 
     def __iter__(self) -> Iterator[Any]:
+        refuse_accelerate()
+        if get_worker_info():  # inside another loader's dataset
+            return iter(self.dataset)
         return self.pipe._passes.iterate(self.pipe._ticket, self._deliver, self.num_workers or 1)
 
     def __len__(self) -> int:
@@ -48,51 +70,60 @@ class Loader(StatefulDataLoader):
         self.pipe.load_state_dict(state_dict)
 
     def _deliver(self, this: Pass) -> Generator[tuple[Any, int], None, None]:
-        assert this.ticket
         if self.num_workers:
-            self.pipe._before_workers(self.num_workers)
-            self._view.handover.offer(0, this.ticket, self.persistent_workers)
-        else:
-            self._view.local = self.pipe._deliver(this)
-        local = self._view.local
+            return self._from_workers(this)
+        if self.pin_memory or self.collate_fn is not unchanged:
+            return self._from_here(this)
+        return self.pipe._deliver(this)
+
+    def _from_here(self, this: Pass) -> Generator[tuple[Any, int], None, None]:
+        loader, feed = self._plain_loader()
+        with contextlib.closing(self.pipe._deliver(this)) as feed.local:
+            yield from loader
+
+    def _from_workers(self, this: Pass) -> Generator[tuple[Any, int], None, None]:
+        assert this.ticket
+        self.pipe._before_workers(self.num_workers)
+        # A pass has its workers to itself: a peek in mid-pass would otherwise restart them.
+        loader, feed = self._resting.pop() if self._resting else self._plain_loader()
+        feed.handover.offer(0, this.ticket, self.persistent_workers)
         try:
-            yield from super().__iter__()
-        finally:
-            if local:
-                local.close()
-            if not self.persistent_workers:
-                self._iterator = None  # ends the workers
+            yield from loader
+        except GeneratorExit:  # a `break`; after an error, the workers may be gone
+            pass
+        if self.persistent_workers:
+            self._resting = [(loader, feed)]
+
+    def _plain_loader(self) -> tuple[DataLoader, "_Feed"]:
+        feed = _Feed(self.pipe, self.collate_fn)
+        options = {name: getattr(self, name) for name in _OPTIONS}
+        return DataLoader(feed, batch_size=None, collate_fn=unchanged, **options), feed
 
 
 class _View(IterableDataset):
-    """Not an IterDataPipe, for which a DataLoader would make a process group on every pass."""
+    """`loader.dataset`. For an IterDataPipe, torch would make a process group on every pass."""
 
     def __init__(self, pipe: "Pipe") -> None:
-        self.pipe, self.handover = pipe, Handover()
-        self.local: Generator[tuple[Any, int], None, None] | None = None
+        self.pipe = pipe
 
     def __len__(self) -> int:
         return len(self.pipe)
 
     def __iter__(self) -> Iterator[Any]:
-        if self.local:
-            return self.local
-        this = Pass()
-        this.ticket = self.handover.take(0) if get_worker_info() else None
-        if this.ticket is None:
-            raise TypeError(
-                "This dataset belongs to a pipe.loader(), and another loader was built from it, as "
-                "accelerator.prepare() does. That would cut and drop batches that are already "
-                "sharded. Iterate pipe.loader() as it is, and prepare only the model and optimizer."
-            )
-        return self.pipe._deliver(this)
+        refuse_accelerate()
+        return iter(self.pipe)
 
 
-class _Counted:
-    """Applies a collate function to the batch, and carries its number of rows along."""
+class _Feed(IterableDataset):
+    """Batches with their numbers of rows: of the `local` pass, or of a worker's share."""
 
-    def __init__(self, collate: Any) -> None:
-        self._collate = collate
+    def __init__(self, pipe: "Pipe", collate: Callable[[Any], Any]) -> None:
+        self._pipe, self._collate, self.handover = pipe, collate, Handover()
+        self.local: Iterator[tuple[Any, int]] | None = None
 
-    def __call__(self, item: tuple[Any, int]) -> tuple[Any, int]:
-        return self._collate(item[0]), item[1]
+    def __iter__(self) -> Iterator[tuple[Any, int]]:
+        if (batches := self.local) is None:
+            share = Pass()
+            share.ticket = self.handover.take(0)
+            batches = self._pipe._deliver(share)
+        return ((self._collate(batch), rows) for batch, rows in batches)

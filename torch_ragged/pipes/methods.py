@@ -1,11 +1,15 @@
 """The chain methods that order rows, group them into batches, and finish each batch."""
 
+import contextlib
+import os
 from collections.abc import Callable
 from dataclasses import replace
+from pathlib import Path
 from typing import Any, Self
 
 import torch
 
+from torch_ragged.io.source import Source
 from torch_ragged.io.streams import RowStream
 from torch_ragged.pipes import arguments as checked
 from torch_ragged.pipes.chain import Chain, Shard
@@ -15,6 +19,7 @@ from torch_ragged.plan.cuts import Batching
 from torch_ragged.plan.layout import DEFAULT_BUFFER_BYTES, Shuffle
 from torch_ragged.plan.packing import Packing
 from torch_ragged.runtime.backend import check_device
+from torch_ragged.runtime.caches import Cache, DeviceCache, DiskCache, RamCache
 from torch_ragged.transforms.columns import Names
 from torch_ragged.transforms.expression import Expression
 from torch_ragged.transforms.labels import WithLabels
@@ -24,6 +29,32 @@ _DEFAULT_BATCH_SIZE = 256
 
 
 class ChainMethods(ColumnStages):
+    @chain_method
+    def cache(
+        self, device: torch.device | str | int = "cpu", *, dir: str | os.PathLike[str] | None = None
+    ) -> Self:
+        """Decode each column once, and keep it in RAM, on a GPU, or memory-mapped under `dir`.
+
+        It holds the source's rows wherever it stands, so the batches are the same as without it.
+        With `"cuda"`, batches are built and delivered on that GPU.
+        """
+        chain, device = self._chain, _cache_device(device)
+        if not isinstance(source := chain.source, Source):
+            raise ValueError(
+                "A stream can't be cached, since its rows may differ on each pass. Use "
+                "read_parquet or from_table, and put .cache() before any .map() of single rows."
+            )
+        _once("cache", isinstance(source, Cache))
+        cache = RamCache(source) if dir is None else DiskCache(source, _cache_folder(dir))
+        if device.type == "cpu":
+            return self._with(replace(chain, source=cache))
+        if chain.finishers:
+            raise ValueError('.cache("cuda") builds the batches on the GPU: put it before .map().')
+        check_device(device)
+        delivery = chain.device if chain.device.type == "cuda" else device
+        on_gpu = DeviceCache(cache, delivery if device.index is None else device)
+        return self._with(replace(chain, source=on_gpu, device=delivery))
+
     @chain_method
     def shuffle(self, seed: int = 0, *, buffer_bytes: int = DEFAULT_BUFFER_BYTES) -> Self:
         """Shuffle the rows, anew each epoch. The shuffle is perfect if the data fits the buffer."""
@@ -135,6 +166,23 @@ class ChainMethods(ColumnStages):
 def _once(method: str, earlier: object) -> None:
     if earlier:
         raise ValueError(f"This chain already has .{method}(), and it can have only one.")
+
+
+def _cache_device(device: Any) -> torch.device:
+    with contextlib.suppress(RuntimeError, TypeError):
+        parsed = torch.device("cuda", device) if isinstance(device, int) else torch.device(device)
+        if parsed.type in ("cpu", "cuda"):
+            return parsed
+    raise ValueError(f'.cache() takes "cpu" or "cuda", not {device!r}. A folder goes in dir=.')
+
+
+def _cache_folder(folder: str | os.PathLike[str]) -> Path:
+    if not os.fspath(folder) or "://" in os.fspath(folder):
+        raise ValueError("dir= must be a local folder, since its files are memory-mapped.")
+    path = Path(folder).expanduser().absolute()
+    if path.exists() and not path.is_dir():
+        raise NotADirectoryError(f"dir= must be a folder, and {str(path)!r} is a file.")
+    return path
 
 
 def _measured(chain: Chain, by: str, method: str) -> tuple[str, Expression]:

@@ -2,11 +2,10 @@
 
 import contextlib
 import sys
-import weakref
 from abc import abstractmethod
 from collections.abc import Generator, Iterator
 from contextlib import AbstractContextManager
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -16,8 +15,7 @@ from torch_ragged.io.memory import column_names, conform
 from torch_ragged.pipes import arguments as checked
 from torch_ragged.pipes import dataloader
 from torch_ragged.pipes.chain import Chain
-from torch_ragged.pipes.finishing import finished, finishers
-from torch_ragged.pipes.handover import Handover
+from torch_ragged.pipes.finishing import finished, finishers, uses_gpu
 from torch_ragged.pipes.methods import ChainMethods
 from torch_ragged.pipes.passes import Pass, Passes, Ticket
 from torch_ragged.plan.cuts import Batching
@@ -31,7 +29,7 @@ from torch_ragged.runtime.stats import Clocks, Stats
 from torch_ragged.runtime.world import rank_and_world
 from torch_ragged.schema import Schema
 from torch_ragged.transforms.columns import Columns
-from torch_ragged.transforms.expression import stored_names
+from torch_ragged.transforms.expression import reachable, stored_names
 
 if TYPE_CHECKING:
     from torch_ragged.pipes.loader import Loader
@@ -53,8 +51,7 @@ class Pipe(_Iterable, ChainMethods, DataPipe):  # type: ignore[misc]
 
     def __init__(self, chain: Chain, start: Position | None = None) -> None:
         self._chain, self._calls = chain, repr(chain.source)
-        self._passes, self._handover = Passes(start or Position()), Handover()
-        self._seeded = _Seeded()
+        self._passes, self._link = Passes(start), dataloader.Link()
 
     def __repr__(self) -> str:
         return self._calls
@@ -79,6 +76,11 @@ class Pipe(_Iterable, ChainMethods, DataPipe):  # type: ignore[misc]
         upcoming = self._passes.upcoming
         epoch = checked.integer("epoch", epoch, 0)
         self._passes.move_to(replace(upcoming) if epoch == upcoming.epoch else Position(epoch))
+
+    @property
+    def sampler(self) -> "EpochSetter":
+        """Where Lightning, and loops written for a `DistributedSampler`, call `set_epoch`."""
+        return EpochSetter(self)
 
     @abstractmethod
     def __len__(self) -> int:
@@ -125,18 +127,15 @@ class Pipe(_Iterable, ChainMethods, DataPipe):  # type: ignore[misc]
 
     def set_seed(self, seed: int) -> None:
         """A DataLoader calls this as it starts a pass. The order does not depend on the value."""
-        self._seeded.token = seed
-        if not (start := dataloader.starting_pass(sys._getframe(2))):
+        if not (loader := self._link.seeded(seed, sys._getframe(1))):
             return
-        dataloader.check_loader(start.loader)
+        self._check_consumer()
         if self._chain.batching:
-            dataloader.pass_batches_through(start.loader, self)
-        if workers := start.loader.num_workers:
-            self._before_workers(workers)
-            self._handover.offer(seed, ticket := self._ticket(), start.loader.persistent_workers)
+            dataloader.pass_batches_through(loader, self)
+        if loader.num_workers:
+            self._before_workers(loader.num_workers)
+            self._link.handover.offer(seed, ticket := self._ticket(), loader.persistent_workers)
             self._passes.begin_elsewhere(ticket)
-        else:
-            self._seeded.by = weakref.ref(start.iterator)
 
     def set_shuffle(self, shuffle: bool = True) -> None:
         """A DataLoader's `shuffle` can't undo `.shuffle()`, nor stand in for it."""
@@ -157,12 +156,16 @@ class Pipe(_Iterable, ChainMethods, DataPipe):  # type: ignore[misc]
     def _before_workers(self, workers: int) -> None:
         """Check and prepare, in the parent."""
 
+    def _fits_steps_taken(self) -> bool:
+        """Whether the steps taken in the upcoming epoch and those left add up to `len`."""
+        return True
+
     def _with(self, chain: Chain) -> Self:
-        return type(self)(chain, replace(self._passes.upcoming))
+        return type(self)(chain, self._passes.inheritance())
 
     def _builder(self, recipe: Recipe, epoch: int, clocks: Clocks) -> Builder:
         shuffle = self._chain.shuffle
-        backend = backend_for(self._chain.device)
+        backend = backend_for(self._chain.built_on)
         return Builder(recipe, backend, epoch, clocks, shuffle.buffer_bytes if shuffle else 0)
 
     def _ticket(self) -> Ticket:
@@ -177,14 +180,33 @@ class Pipe(_Iterable, ChainMethods, DataPipe):  # type: ignore[misc]
         return Ticket(self._passes.upcoming, Topology(world, even, batching or Batching(1)), rank)
 
     def _iterate(self) -> Iterator[Any]:
-        if get_worker_info() and (ticket := self._handover.take(self._seeded.token)):
+        self._check_consumer()
+        if get_worker_info():
+            ticket = self._link.ticket() or self._ticket_in_wrapper()
             return self._passes.iterate(lambda: ticket, self._deliver)
-        loading = self._seeded.take_loader()
-        iterator = self._passes.iterate(self._ticket, self._deliver, counts=loading is not None)
-        if loading is not None:
-            # The DataLoader itself holds on to our iterator, even after a `break`.
-            weakref.finalize(loading, _close, weakref.ref(iterator))
-        return iterator
+        owner = self._link.take_iterator()
+        batches = self._passes.iterate(self._ticket, self._deliver, counts=owner is not None)
+        if owner is not None:
+            dataloader.close_with(owner, batches)
+        return batches
+
+    def _check_consumer(self) -> None:
+        if self._chain.batching or self._chain.shard:  # plain rows are a dataset like any other
+            dataloader.refuse_accelerate()
+
+    def _ticket_in_wrapper(self) -> Ticket:
+        """Inside a plain dataset, a worker's pass is unknown to the parent, which can't count."""
+        chain, ticket = self._chain, self._ticket()
+        used = reachable(chain.columns.expressions.values()) if chain.columns else ()
+        is_random = chain.shuffle or any(expression.is_random for expression in used)
+        if ticket.position.legs or (is_random and not self._passes.is_chosen):
+            raise RuntimeError(
+                "This pipe runs in DataLoader workers inside another dataset, where it can neither "
+                "count epochs nor resume one. Use pipe.loader(num_workers=...) with .map(), or "
+                "call pipe.set_epoch(epoch) before every pass."
+            )
+        self._passes.move_to(Position(ticket.position.epoch + 1))  # for persistent workers
+        return ticket
 
     def _deliver(self, this: Pass) -> Generator[tuple[Any, int], None, None]:
         assert this.ticket
@@ -198,21 +220,18 @@ class Pipe(_Iterable, ChainMethods, DataPipe):  # type: ignore[misc]
                     yield from zip(batches, np.diff(run.cuts).tolist(), strict=True)
 
 
-class _Seeded:
-    """What the latest `set_seed` said. A plain holder, which torch's graph walk skips."""
+@dataclass(frozen=True)
+class EpochSetter:
+    """A trainer that sets the epoch also counts its steps, and ends it at `len`."""
 
-    def __init__(self) -> None:
-        self.token: int | None = None
-        self.by: weakref.ref[Any] | None = None
+    pipe: Pipe
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _Seeded, ()
-
-    def take_loader(self) -> Any:
-        by, self.by = self.by, None
-        return by() if by else None
-
-
-def _close(reference: weakref.ref[Any]) -> None:
-    if (iterator := reference()) and not iterator.gi_running:
-        iterator.close()
+    def set_epoch(self, epoch: int) -> None:
+        self.pipe.set_epoch(epoch)
+        if not self.pipe._fits_steps_taken():
+            raise ValueError(
+                "This checkpoint is from the middle of an epoch with another world size or batch "
+                "size, so a trainer that counts steps would end the epoch in the wrong place. "
+                "Finish the epoch as it began, or resume from the end of one. A loop of your own "
+                "can go on: have it call pipe.set_epoch(), not sampler.set_epoch()."
+            )

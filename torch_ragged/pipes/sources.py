@@ -83,7 +83,7 @@ def _member(number: int, pipe: Pipe) -> Member:
     chain = pipe._chain if isinstance(pipe, Pipe) else None
     if not chain or not chain.columns or not isinstance(chain.source, Source):
         raise TypeError(f"Pipe {number} of the mix must come from read_parquet or from_table.")
-    if isinstance(chain.source, MixSource):
+    if chain.source.portions:
         raise ValueError("A mix can't hold a mix: give all the pipes to one, with their weights.")
     is_random = any(e.is_random for e in reachable(chain.columns.expressions.values()))
     if (
@@ -92,11 +92,13 @@ def _member(number: int, pipe: Pipe) -> Member:
         or chain.finishers
         or is_random
         or chain.device.type != "cpu"
+        or chain.built_on.type != "cpu"
     ):
         raise ValueError(
             f"Pipe {number} of the mix must be rows. Put .ragged_batch(), .pack(), "
-            ".sample_negatives(), .map() and .to() after mix()."
+            '.sample_negatives(), .map(), .to() and .cache("cuda") after mix().'
         )
+    pipe._passes.inheritance()  # refuses a loaded state, which the mix would ignore
     return chain.source, chain.columns
 
 

@@ -1,7 +1,10 @@
 """Where batches are built. The executor is the same for all: a back end only places memory."""
 
 import contextlib
+import functools
 import importlib.util
+import sys
+from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import replace
@@ -14,6 +17,14 @@ from torch.utils.data import get_worker_info
 from torch_ragged.batch import Batch
 from torch_ragged.runtime.run import Run
 from torch_ragged.table import concat
+
+NO_CUDA_IN_WORKERS = (
+    'A pipe that uses "cuda" can\'t run in DataLoader workers, and has no need of them: '
+    "its own threads feed the GPU. Use num_workers=0."
+)
+
+_PIECE_BYTES = 32 << 20  # a cache goes up in pieces, so that little memory is ever pinned
+_BACKLOG = 8  # runs or pieces that the side stream may have yet to finish
 
 
 class Host:
@@ -56,7 +67,25 @@ class Device(Host):
             on_host = isinstance(array, np.ndarray) and array.dtype != object
             return self._upload([array]) if on_host else array
 
-        return replace(run, blocks={k: block.map_arrays(arrive) for k, block in run.blocks.items()})
+        blocks = {key: block.map_arrays(arrive) for key, block in run.blocks.items()}
+        return replace(run, blocks=blocks, ready=self._mark())
+
+    def keep(self, values: np.ndarray) -> torch.Tensor:
+        """Upload an array of any size, for a cache."""
+        with self.in_use():
+            kept = self._upload([values[:0]]).new_empty(values.shape)
+            step = max(1, _PIECE_BYTES // max(values[:1].nbytes, 1))
+            for start in range(0, len(values), step):
+                kept[start : start + step] = self._upload([values[start : start + step]])
+                self._mark()
+        return kept
+
+    def free_bytes(self) -> int:
+        return sys.maxsize
+
+    def _mark(self) -> Any:
+        """What a consumer must wait for: nothing, where work is done as it is issued."""
+        return None
 
     def _upload(self, arrays: Sequence[np.ndarray]) -> torch.Tensor:
         from torch_ragged.ops import staged  # imports Triton
@@ -65,43 +94,64 @@ class Device(Host):
 
 
 class Cuda(Device):
-    """All work goes to one side stream, in order. The consumer's stream waits for it."""
+    """All work goes to one side stream, in order. The consumer's stream waits for it.
+
+    The side stream never waits for the consumer's. It also owns all of the memory, so only a run's
+    outputs, which the consumer reads, need `record_stream`.
+    """
 
     def __init__(self, device: torch.device) -> None:
         super().__init__(device)
-        self._stream = torch.cuda.Stream(device)
+        self._stream = _side_stream(device)
+        self._sent: deque[torch.cuda.Event] = deque()
 
     @contextlib.contextmanager
     def in_use(self) -> Iterator[None]:
         with torch.cuda.device(self.device), torch.cuda.stream(self._stream):
             yield
 
-    def send(self, run: Run) -> Run:
-        run = super().send(run)
-        return replace(run, ready=self._stream.record_event())
-
     def receive(self, run: Run) -> Iterator[Batch]:
-        batches, prepared = iter(run), None
+        batches, index, prepared = iter(run), self.device.index, None
+        # `current_stream` builds an object, which costs as much as the rest of a step.
+        current = torch._C._cuda_getCurrentRawStream
         for _ in range(len(run)):
-            if (stream := torch.cuda.current_stream(self.device)) != prepared:
-                prepared = stream
+            if current(index) != prepared:
+                prepared, stream = current(index), torch.cuda.current_stream(self.device)
                 stream.wait_event(run.ready)
                 for array in run.arrays:
                     if isinstance(array, torch.Tensor):
-                        array.record_stream(
-                            stream
-                        )  # or its memory could be reused while it is read
+                        array.record_stream(stream)
             yield next(batches)
+
+    def free_bytes(self) -> int:
+        torch.cuda.empty_cache()  # what torch holds for other streams is of no use to this one
+        return torch.cuda.mem_get_info(self.device)[0]
+
+    def _mark(self) -> torch.cuda.Event:
+        """An event after the work so far.
+
+        Pinned memory is reused only once its upload is done. So that it stays bounded where the
+        link is slower than the host, this waits if the side stream has fallen far behind.
+        """
+        event = self._stream.record_event(torch.cuda.Event(blocking=True))
+        self._sent.append(event)
+        if len(self._sent) > _BACKLOG:
+            with contextlib.suppress(IndexError):  # other threads came between
+                self._sent.popleft().synchronize()
+        return event
+
+
+@functools.cache
+def _side_stream(device: torch.device) -> torch.cuda.Stream:
+    """One for all passes: torch reuses freed memory only on the stream that it was made for."""
+    return torch.cuda.Stream(device, priority=-1)
 
 
 def backend_for(device: torch.device) -> Host:
     if device.type != "cuda":
         return Host()
     if get_worker_info():
-        raise RuntimeError(
-            'A pipe that uses "cuda" can\'t run in DataLoader workers, and has no need of them: '
-            "its own threads feed the GPU. Use num_workers=0."
-        )
+        raise RuntimeError(NO_CUDA_IN_WORKERS)
     index = torch.cuda.current_device() if device.index is None else device.index
     return Cuda(torch.device("cuda", index))
 

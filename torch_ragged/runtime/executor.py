@@ -12,12 +12,14 @@ import numpy as np
 
 from torch_ragged.io.source import Source
 from torch_ragged.plan.groups import Groups
+from torch_ragged.plan.pieces import Pieces
 from torch_ragged.plan.planner import Visit, Work
 from torch_ragged.runtime.backend import Device
 from torch_ragged.runtime.builder import Builder
+from torch_ragged.runtime.caches import DeviceCache
 from torch_ragged.runtime.crew import Crew, Pool
 from torch_ragged.runtime.cutting import cut_runs
-from torch_ragged.runtime.reading import Reader
+from torch_ragged.runtime.reading import Chunks, Reader
 from torch_ragged.runtime.rows import Rows, in_order
 from torch_ragged.runtime.run import Run
 from torch_ragged.runtime.world import default_threads
@@ -52,14 +54,25 @@ class _Windows:
     def __init__(self, source: Source, groups: Groups, builder: Builder, pool: Pool) -> None:
         self._groups, self._builder, self._pool = groups, builder, pool
         self._recipe = builder.recipe
-        on_host = not isinstance(builder.backend, Device)
-        self._resident = source.resident(self._recipe.reads) if on_host else None
+        reads, backend = self._recipe.reads, builder.backend
+        self._resident: Table | None = None  # all rows, where the kernels can read them
+        self._to_upload: Table | None = None  # all rows, on the host
+        if not isinstance(backend, Device):
+            self._resident = source.resident(reads)
+        elif isinstance(source, DeviceCache):
+            self._resident = source.on_device(reads, self._recipe.on_host, backend)
+        else:
+            self._to_upload = source.resident(reads)
 
     def load(self, visits: Sequence[Visit], reader: Reader) -> Iterator[Rows]:
         if self._resident is not None:
             whole = self._resident.columns
             return (self._assemble(visit, whole.__getitem__) for visit in visits)
-        decoded = reader.read([visit.window.pieces for visit in visits], self._groups)
+        pieces = [visit.window.pieces for visit in visits]
+        if (table := self._to_upload) is not None:
+            decoded: Iterator[Chunks] = (_sliced(table, own, self._groups) for own in pieces)
+        else:
+            decoded = reader.read(pieces, self._groups)
         return (self._assemble(visit, self._joining(next(decoded))) for visit in visits)
 
     def _joining(self, chunks: dict[str, list]) -> Callable[[str], Any]:
@@ -89,6 +102,12 @@ class _Windows:
         columns = dict(zip(names, arranged, strict=True))
         table = Table(columns, len(rows), ids if self._recipe.is_random else None)
         return Rows(table, None if selection.packs is None else selection)
+
+
+def _sliced(table: Table, pieces: Pieces, groups: Groups) -> Chunks:
+    first = groups.first_row[pieces.group]
+    spans = list(map(slice, (first + pieces.start).tolist(), (first + pieces.stop).tolist()))
+    return {name: [column[span] for span in spans] for name, column in table.columns.items()}
 
 
 def _as_slice(rows: np.ndarray) -> np.ndarray | slice:

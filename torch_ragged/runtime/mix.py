@@ -63,6 +63,10 @@ class MixSource(Source):
             "mixed rows": " ".join(str(portion.rows) for portion in self.portions),
         }
 
+    def version(self) -> str:
+        """Expressions are plain dataclasses, so their reprs say all that they compute."""
+        return repr([(source.version(), dict(own.expressions)) for source, own in self._members])
+
     def prepare(self, columns: Sequence[str]) -> None:
         for member in self._members:
             member[0].prepare(_reads(member, columns))
