@@ -30,7 +30,7 @@ def plain(column, field, depth=None):
         assert isinstance(column, Text)
         return to_objects(column, field.dtype).tolist()
     assert (column.dtype, column.shape[1:]) == (field.storage, field.shape)
-    assert column.flags.c_contiguous
+    assert column.flags.c_contiguous and column.dtype.type is field.storage.type
     return no_nan((widen_bfloat16(column) if field.dtype == torch.bfloat16 else column).tolist())
 
 

@@ -106,6 +106,15 @@ def test_only_the_filters_columns_of_possible_groups_are_scanned(tmp_path, keep)
     assert read(ParquetSource(path, "id", filter=keep)) == {"id": [6, 7, 8, 9]}
 
 
+def test_text_views_in_the_filter_and_in_the_rows(tmp_path):
+    data = {
+        "name": pa.array(list("abc"), pa.string_view()),
+        "tags": pa.array([["x"], [], ["y"]], pa.list_(pa.string_view())),
+    }
+    source = ParquetSource(write(tmp_path / "a.parquet", data), filter=field("name") != "b")
+    assert read(source) == {"name": ["a", "c"], "tags": [["x"], ["y"]]}
+
+
 def test_a_filter_across_drifting_files(tmp_path):
     write(tmp_path / "a.parquet", {"id": [0], "n": [None]})
     write(tmp_path / "b.parquet", {"id": [1, 2], "n": pa.array([1, 9], pa.int8())})

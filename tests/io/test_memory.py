@@ -148,6 +148,8 @@ def test_conform_gives_the_schemas_types():
     }
     flat = {"events.item": np.array([[1, 2]], np.uint8), "id": np.array([3.0])}
     assert conformed(flat, list(flat)) == {"events.item": [[1, 2]], "id": [3]}
+    served = conformed(pd.DataFrame({"dwell": [[0.1], np.nan]}), ["dwell"])
+    assert served == {"dwell": [[float(np.float32(0.1))], []]}
     assert conformed([], ["id", "dwell"]) == {"id": [], "dwell": []}
 
 

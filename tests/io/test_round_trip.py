@@ -2,7 +2,7 @@
 
 import pyarrow as pa
 import pyarrow.compute as pc
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from tests.io.reading import no_nan, read, read_stream, write
@@ -92,6 +92,8 @@ def expected(table):
 @settings(max_examples=120)
 @given(tables(), st.integers(1, 8), st.integers(1, 8))
 def test_files_equal_to_pylist(tmp_path_factory, table, group_rows, chunk_rows):
+    if int(pa.__version__.split(".")[0]) < 27:  # it can't read null vectors
+        assume("fixed_size" not in str(table["c"].type))
     path = write(tmp_path_factory.mktemp("t") / "a.parquet", table, row_group_size=group_rows)
     source, wanted = ParquetSource(path, "c", fill_null=FILL), expected(table)
     assert read(source, chunk_rows=chunk_rows) == wanted

@@ -143,6 +143,13 @@ def test_rows_of_mixed_kinds_keep_their_values():
     }
 
 
+def test_rows_read_ahead_may_turn_from_integers_to_floats():
+    stream = RowStream([{"x": 1, "items": []}] * 300 + [{"x": 0.5, "items": [1]}] * 2000)
+    assert read_stream(stream)["x"] == [1] * 300 + [0.5] * 2000
+    stream = RowStream([{"x": 1, "items": []}] * 256 + [{"x": 0.5, "items": [1]}])
+    assert types(stream.open()) == {"x": "float64", "items": "list<int64>"}
+
+
 def test_a_generator_may_reuse_its_dict():
     row = {}
     rows = (row.update(n=n) or row for n in range(3))

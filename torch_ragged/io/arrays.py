@@ -1,7 +1,6 @@
 """Arrow arrays to our columns, as views of Arrow's memory wherever nothing has to change."""
 
 import math
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -35,14 +34,13 @@ _STORAGE = {
 _WRAPPERS = (pa.ExtensionArray, pa.DictionaryArray, pa.RunEndEncodedArray, pa.MapArray)
 
 
-@dataclass(frozen=True, slots=True)
 class Converter:
     """Turns arrays that hold `leaf` into the column `name`. The leaf must fit the field."""
 
-    name: str
-    leaf: Leaf
-    field: Field
-    fill: Any
+    def __init__(self, name: str, leaf: Leaf, field: Field, fill: Any) -> None:
+        self.name, self.leaf, self.field, self.fill = name, leaf, field, fill
+        self._is_text, self._storage = field.is_text, field.storage
+        self._has_own_type = (leaf.field.dtype, leaf.field.unit) == (field.dtype, field.unit)
 
     def __call__(self, array: pa.Array, where: str) -> Column:
         try:
@@ -68,7 +66,7 @@ class Converter:
         if shape:
             inner = self._column(_vector_items(array, shape[0]), path, 0, shape[1:])
             return inner.reshape(len(array), *shape)
-        return self._text(array) if self.field.is_text else self._numbers(array)
+        return self._text(array) if self._is_text else self._numbers(array)
 
     def _numbers(self, array: pa.Array) -> np.ndarray:
         own, field = self.leaf.field, self.field
@@ -76,6 +74,8 @@ class Converter:
             fill = fill_element(self.fill, field) if len(array) else 0
             return np.full(len(array), fill, field.storage)
         values, nulls = _values(array), _nulls(array)
+        if nulls is None and self._has_own_type and values.dtype == self._storage:
+            return values
         if own.dtype == torch.bfloat16:
             values = exact.widen_bfloat16(values)
         elif own.dtype == torch.bool and values.dtype != bool:
@@ -145,13 +145,12 @@ def _is_list(array: pa.Array) -> bool:
 
 def _list_items(array: pa.Array) -> tuple[pa.Array, np.ndarray]:
     """The rows' items, end to end, and offsets from 0. A null row is empty."""
-    offsets = np.zeros(len(array) + 1, np.int64) if array.type.id not in _OFFSETS else None
-    if offsets is None:
+    if array.type.id in _OFFSETS:
         stored, nulls = _offsets(array), _nulls(array)
         if nulls is None or not np.diff(stored)[nulls].any():
-            first, last = stored[0], stored[-1]
+            first, last = int(stored[0]), int(stored[-1])
             return array.values.slice(first, last - first), stored - first if first else stored
-        offsets = np.zeros_like(stored)
+    offsets = np.zeros(len(array) + 1, np.int64)
     if array.null_count == len(array):
         return pa.nulls(0), offsets
     lengths, nulls = _values(pc.list_value_length(array)), _nulls(array)

@@ -1,19 +1,39 @@
 """The columns of a set of Parquet files, and how each file's arrays become them."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import pyarrow as pa
 
 from torch_ragged.io.arrays import Converter
 from torch_ragged.io.footers import Layout
-from torch_ragged.io.hive import Partitions
+from torch_ragged.io.hive import Key, Partitions, constant
 from torch_ragged.io.index import Entry, Index
-from torch_ragged.io.leaves import Leaf, find, is_pandas_index, leaves_of
+from torch_ragged.io.leaves import Leaf, find, is_pandas_index, leaves_of, null_leaf
 from torch_ragged.io.nulls import check_fills, fill_for, may_be_absent
 from torch_ragged.io.probes import needs_probe, probe
 from torch_ragged.io.unify import absence, unify
 from torch_ragged.schema import Field, Schema
+from torch_ragged.table import Table
+
+
+@dataclass(frozen=True)
+class Reading:
+    converters: list[tuple[Converter, str | None]]  # each with its Arrow column, if it has one
+    physical: list[int]
+
+    def table(
+        self, batch: pa.RecordBatch | None, keys: dict[str, Key], rows: int, where: str
+    ) -> Table:
+        """A column that the batch does not hold is a folder key, or else all null."""
+        arrays = {} if batch is None else dict(zip(batch.schema.names, batch.columns, strict=True))
+        columns = {}
+        for convert, stored in self.converters:
+            if (array := arrays.get(stored)) is None:
+                array = constant(keys.get(convert.name) if rows else None, rows)
+            columns[convert.name] = convert(array, where)
+        return Table(columns, rows)
 
 
 class Catalog:
@@ -28,7 +48,7 @@ class Catalog:
         index: Index,
     ) -> None:
         self._fill_null, self._partitions = fill_null, partitions
-        self._converters: dict[tuple[Layout, str, bool], Converter] = {}
+        self._readings: dict[tuple[Any, ...], Reading] = {}
         # Writers guess the types of a file with no rows, so it has no say.
         entries = [entry for entry in entries if sum(entry.rows)] or entries
         samples: dict[tuple[Layout, tuple[str, ...]], str] = {}
@@ -46,16 +66,22 @@ class Catalog:
             self.schema.check_readable(names)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**self.__dict__, "_converters": {}}
+        return {**self.__dict__, "_readings": {}}
 
-    def converter(self, layout: Layout, name: str, is_key: bool) -> Converter:
-        if (converter := self._converters.get((layout, name, is_key))) is None:
-            leaves = self._leaves(layout, [name]) if is_key else layout.leaves
-            leaf = find(leaves, name) or leaves_of(pa.field(name, pa.null()))[0]
-            field = self.schema[name]
-            converter = Converter(name, leaf, field, fill_for(self._fill_null, name, field))
-            self._converters[layout, name, is_key] = converter
-        return converter
+    def reading(self, layout: Layout, keys: Iterable[str], columns: Sequence[str]) -> Reading:
+        """How to read `columns` from files that have this layout and these folder keys."""
+        kind = (layout, tuple(keys), tuple(columns))
+        if (reading := self._readings.get(kind)) is None:
+            leaves, reading = self._leaves(layout, keys), Reading([], [])
+            for name in columns:
+                leaf, field = find(leaves, name) or null_leaf(name), self.schema[name]
+                convert = Converter(name, leaf, field, fill_for(self._fill_null, name, field))
+                physical = layout.physical.get(leaf.name, ())
+                reading.converters.append((convert, leaf.path[0] if physical else None))
+                reading.physical.extend(physical)
+            reading.physical[:] = sorted(set(reading.physical))
+            self._readings[kind] = reading
+        return reading
 
     def check_present(self, names: Iterable[str]) -> None:
         """Refuse Arrow columns, asked for or not, that some file lacks."""

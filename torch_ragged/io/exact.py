@@ -29,7 +29,7 @@ def cast(values: np.ndarray, field: Field, round_floats: bool = False) -> np.nda
         name = dtype_name(field.dtype)
         raise Refusal(
             f"holds the {values.dtype} value {values[~kept][0].item()!r}, which can't be read "
-            f"exactly as {name}, the column's dtype. Give the column one type everywhere."
+            f"exactly as {name}, the column's dtype. Cast it first, or use a wider type throughout."
         )
     return out
 

@@ -20,7 +20,7 @@ from torch_ragged.io.files import File
 from torch_ragged.io.footers import Layout, naming, open_reader
 from torch_ragged.io.hive import Partitions
 from torch_ragged.io.index import Entry, Index
-from torch_ragged.io.masks import Mask
+from torch_ragged.io.masks import Mask, without_views
 from torch_ragged.schema import Field, Schema
 
 _SCAN_ROWS = 2**18
@@ -84,11 +84,14 @@ class Filter:
     def masks(self, entry: Entry) -> list[Mask]:
         """One for each row group of the file."""
         layout, keys = entry.layout, self._partitions.of(entry.file)
-        own = {n: t for n, t in _types_of(layout).items() if n in self._types and t != pa.null()}
+        stored = _types_of(layout, self._types)
+        own = {name: type_ for name, type_ in stored.items() if type_ != pa.null()}
         fixed = {n: pa.scalar(keys.get(n)).cast(t) for n, t in self._types.items() if n not in own}
         if not sum(entry.rows):
             return [Mask.uniform(0, True) for _ in entry.rows]
-        if not self._binds(self._types | own):
+        if any(own[name] != self._types[name] for name in own) and not self._binds(
+            self._types | own
+        ):
             raise ValueError(
                 f"The filter does not fit {entry.file.label}, where its columns are "
                 f"{ {name: str(type_) for name, type_ in own.items()} }. Give them one type."
@@ -107,7 +110,7 @@ class Filter:
             batches = decode(self._index, entry, group, physical, range(rows), _SCAN_ROWS, 512)
             with contextlib.closing(batches):
                 flags = [
-                    self._flags({name: batch[name] for name in own}, fixed, len(batch))
+                    self._flags({n: batch[n].cast(t) for n, t in own.items()}, fixed, len(batch))
                     for _, batch in batches
                     if batch is not None
                 ]
@@ -176,8 +179,13 @@ class Filter:
         return known
 
 
-def _types_of(layout: Layout) -> dict[str, pa.DataType]:
-    return dict(zip(layout.schema.names, layout.schema.types, strict=True))
+def _types_of(layout: Layout, names: Iterable[str] | None = None) -> dict[str, pa.DataType]:
+    stored = layout.physical_of_whole
+    present = stored if names is None else [name for name in names if name in stored]
+    schema = layout.schema
+    return {
+        n: without_views(schema.field(schema.get_all_field_indices(n)[0])).type for n in present
+    }
 
 
 def _bounds(chunk: Any, type_: pa.DataType) -> tuple[pa.Scalar, pa.Scalar] | None:

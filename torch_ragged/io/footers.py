@@ -90,6 +90,8 @@ def naming(file: File, column: str | None = None) -> Iterator[None]:
         reason = " ".join("".join(c if c.isprintable() else " " for c in str(error)).split())
         if "crypt" in reason.lower().replace(file.path.lower(), ""):
             raise ValueError(_encrypted(file)) from error
+        if reason.startswith("Expected all lists to be of size"):
+            reason += ". Older releases of pyarrow can't read a null fixed-size list: upgrade it"
         what = file.label if column is None else f"column {column!r} of {file.label}"
         raise OSError(
             f"Could not read {what}: {reason.rstrip('.')}. "

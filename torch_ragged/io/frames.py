@@ -12,7 +12,15 @@ import torch
 
 from torch_ragged.io import objects
 from torch_ragged.io.arrays import Converter
-from torch_ragged.io.leaves import Leaf, by_name, find, is_pandas_index, leaves_of, unreadable
+from torch_ragged.io.leaves import (
+    Leaf,
+    by_name,
+    find,
+    is_pandas_index,
+    leaves_of,
+    null_leaf,
+    unreadable,
+)
 from torch_ragged.io.nulls import fill_for, may_be_absent
 from torch_ragged.io.unify import absence, fits
 from torch_ragged.schema import Field, Schema
@@ -44,7 +52,7 @@ class Frame:
         if leaf is None and self.num_rows and not may_be_absent(fill_null, name, field):
             raise ValueError(absence(name, self.where))
         if leaf is None or not self.num_rows:
-            leaf, array = leaves_of(pa.field(name, pa.null()))[0], pa.nulls(self.num_rows)
+            leaf, array = null_leaf(name), pa.nulls(self.num_rows)
         elif leaf.field.problem:
             raise ValueError(leaf.field.problem)
         elif not fits(leaf, field):
@@ -73,6 +81,8 @@ def frame_of(
         try:
             if isinstance(values, _RowValues):
                 values = values.collect(isinstance(fill_null, Mapping) and name in fill_null)
+            elif _is(values, "pandas", "Series") and values.dtype == object:
+                values = np.where(values.isna(), None, values.to_numpy()).tolist()
             arrays[name] = array = _to_arrow(values)
         except KeyError:
             leaves.append(unreadable((name,), absence(name, f"some rows of {where}")))
@@ -130,7 +140,7 @@ def _named_columns(data: Any) -> tuple[list[tuple[Any, Any]], int]:
 
 
 def _common_length(columns: Mapping[Any, Any]) -> int:
-    lengths = {}
+    lengths: dict[int, Any] = {}
     for name, values in columns.items():
         single = isinstance(values, str | bytes | Mapping | set) or getattr(values, "ndim", 1) == 0
         if single or not hasattr(values, "__len__"):
@@ -165,11 +175,7 @@ def _to_arrow(values: Any) -> pa.Array | pa.ChunkedArray:
     if isinstance(values, np.ndarray | torch.Tensor):
         return objects.from_array(values)
     if _is(values, "pandas", "Series") or _is(values, "pandas", "Index"):
-        if values.dtype != object:
-            return pa.array(values, from_pandas=True)
-        cells = values.to_numpy(copy=True)
-        cells[np.asarray(values.isna())] = None
-        return objects.from_values(cells.tolist())
+        return pa.array(values, from_pandas=True)
     if hasattr(values, "__arrow_c_stream__"):
         return pa.chunked_array(values)
     return objects.from_values(values if isinstance(values, list | tuple) else list(values))
@@ -180,7 +186,7 @@ def _chunks(array: pa.Array | pa.ChunkedArray) -> list[pa.Array]:
         return [array]
     if array.num_chunks > 16 and array.nbytes < min(2**30, _SMALL_CHUNK_BYTES * array.num_chunks):
         return [array.combine_chunks()]
-    return array.chunks  # type: ignore[no-any-return]
+    return array.chunks
 
 
 def _is(data: Any, library: str, name: str) -> bool:

@@ -76,7 +76,7 @@ class Index:
         for layout, (groups, packed) in by_layout.items():
             at = np.array([places.get(name, -1) for name in self._wanted_of(layout)], np.int64)
             own = np.frombuffer(b"".join(packed), np.float32).reshape(len(groups), len(at), 2)
-            sizes[np.ix_(groups, at[at >= 0])] = own[:, at >= 0]
+            sizes[np.ix_(np.array(groups, np.int64), at[at >= 0])] = own[:, at >= 0]
         return sizes
 
     def _wanted_of(self, layout: Layout) -> list[str]:
@@ -111,9 +111,9 @@ def _sizes(
     items, unpacked = chunk.num_values, chunk.total_uncompressed_size
     if field.is_text:
         # A dictionary hides how long the text is, but the smallest and largest value are a sample.
-        known = chunk.statistics
+        known = chunk.statistics if chunk.physical_type == "BYTE_ARRAY" else None
         length = 8
-        if known is not None and known.has_min_max and isinstance(known.min_raw, bytes):
+        if known is not None and known.has_min_max:
             length = (len(known.min_raw) + len(known.max_raw)) // 2
         decoded = max(unpacked, items * length) + 8 * items
     else:

@@ -79,6 +79,10 @@ def by_name(leaves: Iterable[Leaf]) -> dict[str, Leaf]:
     return named
 
 
+def null_leaf(name: str) -> Leaf:
+    return _scalar(pa.null(), (name,))
+
+
 def unreadable(path: tuple[str, ...], problem: str) -> Leaf:
     return Leaf(path, Field(bytes, problem=problem), "unknown")
 

@@ -38,5 +38,27 @@ class Mask:
     def apply(self, batch: pa.RecordBatch, first_row: int) -> pa.RecordBatch:
         if not self.bits:
             return batch
+        schema = pa.schema(map(without_views, batch.schema))
+        if schema != batch.schema:
+            batch = batch.cast(schema)
         buffers = [None, pa.py_buffer(self.bits)]
         return batch.filter(pa.Array.from_buffers(pa.bool_(), len(batch), buffers, 0, first_row))
+
+
+def without_views(field: pa.Field) -> pa.Field:
+    """Arrow can't filter text views, so they are cast to this first."""
+    type_ = field.type
+    if pa.types.is_string_view(type_):
+        return field.with_type(pa.large_string())
+    if pa.types.is_binary_view(type_):
+        return field.with_type(pa.large_binary())
+    if isinstance(type_, pa.StructType):
+        return field.with_type(pa.struct(map(without_views, type_)))
+    if isinstance(type_, pa.MapType):
+        return field.with_type(pa.map_(*map(without_views, (type_.key_field, type_.item_field))))
+    if isinstance(type_, pa.ListType | pa.FixedSizeListType):
+        size = getattr(type_, "list_size", -1)
+        return field.with_type(pa.list_(without_views(type_.value_field), size))
+    if isinstance(type_, pa.LargeListType):
+        return field.with_type(pa.large_list(without_views(type_.value_field)))
+    return field

@@ -7,13 +7,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
-from torch_ragged.io.arrays import Converter
 from torch_ragged.io.catalog import Catalog
 from torch_ragged.io.cursor import decode
 from torch_ragged.io.files import as_places, discover
-from torch_ragged.io.hive import Key, Partitions, constant
+from torch_ragged.io.hive import Partitions
 from torch_ragged.io.index import Entry, Index, in_parallel
 from torch_ragged.io.masks import Mask
 from torch_ragged.io.nulls import check_fill_type
@@ -94,31 +92,30 @@ class ParquetSource(Source):
             return
         number = self._entry_of[group]
         entry = self._entries[number]
-        layout, keys = entry.layout, self._partitions.of(entry.file)
-        converters = [self._catalog.converter(layout, name, name in keys) for name in columns]
-        physical = sorted({at for c in converters for at in layout.physical.get(c.leaf.name, ())})
-        if not physical:
+        keys, where = self._partitions.of(entry.file), entry.file.label
+        reading = self._catalog.reading(entry.layout, keys, columns)
+        if not reading.physical:
             for at in range(start, stop, chunk_rows):
-                yield _table(entry, converters, keys, None, min(chunk_rows, stop - at))
+                yield reading.table(None, keys, min(chunk_rows, stop - at), where)
             return
 
         mask = Mask(0) if self._masks is None else self._masks[group]
         stored_rows = int(self._stored_rows[group])
         nbytes = sum(self._sizes[group, [self._places[name] for name in columns], 0].tolist())
-        has_text = any(converter.leaf.kind == "text" for converter in converters)
+        has_text = any(at and convert.leaf.kind == "text" for convert, at in reading.converters)
         batches = decode(
             self._index,
             entry,
             int(group - self._first_group[number]),
-            physical,
+            reading.physical,
             mask.span(start, stop),
             -(-chunk_rows * stored_rows // int(self._rows[group])),
-            max(nbytes / stored_rows, _TEXT_ROW_BYTES * has_text),
+            max(nbytes / stored_rows, _TEXT_ROW_BYTES if has_text else 0),
         )
         with contextlib.closing(batches):
             for first_row, batch in batches:
                 kept = None if batch is None else mask.apply(batch, first_row)
-                yield _table(entry, converters, keys, kept, 0 if kept is None else len(kept))
+                yield reading.table(kept, keys, 0 if kept is None else len(kept), where)
 
     def identity(self) -> dict[str, str]:
         files = _digest(
@@ -135,25 +132,6 @@ class ParquetSource(Source):
         facts = [self.identity(), sorted(fills.items()) if hasattr(fills, "items") else fills]
         facts += [(entry.stamp, self._partitions.of(entry.file)) for entry in self._entries]
         return _digest(repr(fact).encode() for fact in facts)
-
-
-def _table(
-    entry: Entry,
-    converters: Sequence[Converter],
-    keys: dict[str, Key],
-    batch: pa.RecordBatch | None,
-    rows: int,
-) -> Table:
-    """A column that the batch does not hold is a folder key, or else all null."""
-    arrays = {} if batch is None else dict(zip(batch.schema.names, batch.columns, strict=True))
-    stored, where, columns = entry.layout.physical, entry.file.label, {}
-    for convert in converters:
-        if arrays and convert.leaf.name in stored:
-            array = arrays[convert.leaf.path[0]]
-        else:
-            array = constant(keys.get(convert.name) if rows else None, rows)
-        columns[convert.name] = convert(array, where)
-    return Table(columns, rows)
 
 
 def _as_names(columns: Any) -> list[str] | None:

@@ -27,7 +27,7 @@ class Store:
     """A file system that is safe to use after a fork."""
 
     def __init__(self, filesystem: Any, scheme: str = "") -> None:
-        if isinstance(getattr(filesystem, "handler", None), fs.FSSpecHandler):
+        if type(getattr(filesystem, "handler", None)) is fs.FSSpecHandler:
             filesystem = filesystem.handler.fs
         if not (isinstance(filesystem, fs.FileSystem) or hasattr(filesystem, "_strip_protocol")):
             raise TypeError(

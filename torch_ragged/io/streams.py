@@ -3,10 +3,12 @@
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
+from dataclasses import replace
 from itertools import islice
 from typing import Any
 
 import pyarrow as pa
+import torch
 
 from torch_ragged.io.frames import Frame, frame_of, is_table
 from torch_ragged.io.nulls import check_fill_type, check_fills
@@ -125,6 +127,10 @@ class _Pass(StreamPass):
                 break
         frames = list(self._ahead) or ([empty] if empty else [])
         schema = unify([(frame.where, frame.leaves) for frame in frames], self._fill_null)
+        floats = {n for frame in frames for n, leaf in frame.leaves.items() if leaf.kind == "float"}
+        schema |= {
+            n: replace(schema[n], dtype=torch.float64) for n in floats if schema[n].is_integer
+        }
         if schema:
             check_fills(self._fill_null, schema)
         return schema
