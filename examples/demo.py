@@ -19,7 +19,7 @@ class NextMovie(nn.Module):
         super().__init__()
         self.movies = nn.Embedding(NUM_ITEMS + 1, width)
         self.reader = nn.GRU(width, width, batch_first=True)
-        nn.init.normal_(self.movies.weight, std=0.05)
+        nn.init.normal_(self.movies.weight, std=0.2)
 
     def forward(self, batch):
         """The loss of ranking each next movie against one that the user never rated."""
@@ -49,8 +49,9 @@ def train(histories, epochs):
     print(f"Training on:\n{pipe!r}\n")
 
     torch.manual_seed(0)
+    torch.set_num_threads(1)  # the model is too small to gain from more
     model = NextMovie()
-    optimizer = torch.optim.Adam(model.parameters(), lr=0.003)
+    optimizer = torch.optim.Adam(model.parameters(), lr=0.01)
     with tqdm(total=epochs * len(pipe), unit="batch") as bar:
         for epoch in range(1, epochs + 1):
             losses = []
@@ -67,7 +68,7 @@ def train(histories, epochs):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--epochs", type=int, default=40)
+    parser.add_argument("--epochs", type=int, default=30)
     epochs = parser.parse_args().epochs
     with tempfile.TemporaryDirectory() as folder:
         histories = tr.read_parquet(write_histories(folder))

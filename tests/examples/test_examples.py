@@ -100,7 +100,7 @@ def test_sasrec_ranks_far_better_than_chance(run, walks):
 
 def test_the_click_model_learns_from_its_multi_hot_feature(run):
     output = run("click_model.py", "--epochs", 1)
-    assert figures("accuracy", output)[-1] > 0.85  # about 0.68 without it
+    assert figures("accuracy", output)[-1] > 0.85  # a third of the rows are clicks
 
 
 def test_packed_finetuning_fills_its_rows_and_learns(run):
