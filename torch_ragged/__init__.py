@@ -1,5 +1,8 @@
 """Parquet with list columns in; shuffled, sharded, padded or sparse batches out."""
 
+import importlib
+from types import ModuleType
+
 from torch_ragged import ops
 from torch_ragged.batch import Batch, Labeled
 from torch_ragged.pipes.pipe import Pipe
@@ -22,3 +25,9 @@ __all__ = [
     "ops",
     "read_parquet",
 ]
+
+
+def __getattr__(name: str) -> ModuleType:
+    if name == "tf_bridge":  # on first use, as it imports TensorFlow
+        return importlib.import_module("torch_ragged.tf_bridge")
+    raise AttributeError(f"module 'torch_ragged' has no attribute {name!r}")
