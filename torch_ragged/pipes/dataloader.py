@@ -41,6 +41,8 @@ class Link:
             return None
         if scope.get("first_iter"):  # workers that have just started are reset once more
             return None
+        # If we refuse the pass, torch's `__del__` looks for this on a half-built iterator.
+        vars(scope["self"]).setdefault("_shutdown", True)
         if hasattr(loader, "load_state_dict"):
             raise TypeError(
                 f"{type(loader).__name__}(pipe) never sees the pipe's state, so it would resume "

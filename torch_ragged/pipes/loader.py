@@ -10,6 +10,7 @@ from torch.utils.data import DataLoader, IterableDataset, get_worker_info
 from torchdata.stateful_dataloader import StatefulDataLoader
 
 from torch_ragged.pipes.dataloader import refuse_accelerate, unchanged
+from torch_ragged.pipes.finishing import uses_gpu
 from torch_ragged.pipes.handover import Handover
 from torch_ragged.pipes.passes import Pass
 
@@ -43,6 +44,8 @@ class Loader(StatefulDataLoader):
             raise ValueError("in_order=False would make the position unknown: leave it out.")
         if not options.get("generator"):  # the default would advance the global generator
             options["generator"] = torch.Generator().manual_seed(torch.initial_seed())
+        if uses_gpu(view.pipe._chain):
+            options["pin_memory"] = False  # only host tensors can be pinned, and torch would try
         options["collate_fn"] = options.get("collate_fn") or unchanged
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", ".*set_vital")  # torchdata's call, not the user's
@@ -83,14 +86,12 @@ class Loader(StatefulDataLoader):
 
     def _from_workers(self, this: Pass) -> Generator[tuple[Any, int], None, None]:
         assert this.ticket
-        self.pipe._before_workers(self.num_workers)
+        self.pipe._prepare_workers(self.num_workers)
         # A pass has its workers to itself: a peek in mid-pass would otherwise restart them.
         loader, feed = self._resting.pop() if self._resting else self._plain_loader()
         feed.handover.offer(0, this.ticket, self.persistent_workers)
-        try:
+        with contextlib.suppress(GeneratorExit):  # they outlast a `break`, but not an error
             yield from loader
-        except GeneratorExit:  # a `break`; after an error, the workers may be gone
-            pass
         if self.persistent_workers:
             self._resting = [(loader, feed)]
 

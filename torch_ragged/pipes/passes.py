@@ -3,7 +3,7 @@
 import time
 import weakref
 from collections.abc import Callable, Generator, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from torch_ragged.plan.position import Position, Topology
@@ -30,12 +30,18 @@ class Pass:
         self.counts = self.finished = False
         self.steps = self.rows = 0
         self.clocks: Clocks | None = None
-        self.began = self.latest = self.waited = 0.0
+        self.began = self.latest = time.perf_counter()
+        self.waited = 0.0
 
     @property
     def has_ended(self) -> bool:
         iterator = self.iterator()
         return iterator is None or iterator.gi_frame is None
+
+    @property
+    def stands(self) -> bool:
+        """Whether it is more than a peek, or may yet be."""
+        return self.counts or not self.has_ended
 
     def stats(self) -> Stats:
         own = (self.steps, self.rows, self.latest - self.began, self.waited)
@@ -48,44 +54,57 @@ Delivery = Callable[[Pass], Generator[tuple[Any, int], None, None]]  # batches a
 
 
 class Passes:
-    def __init__(self, upcoming: Position, group: tuple[int, int] | None = None) -> None:
-        self.upcoming = upcoming  # where the next pass starts
-        self.inherited_group = group  # of the process that pickled this, for spawned workers
+    def __init__(self, chosen: Position | None = None) -> None:
+        self.upcoming = chosen or Position()  # where the next pass starts
+        self.is_chosen = chosen is not None  # by `set_epoch` or a state, rather than by counting
+        self.inherited_group: tuple[int, int] | None = None  # for spawned workers, which have none
         self._recent: list[Pass] = []
-        self._shown = Pass()
+        self._moved = 0.0
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Passes, (self.upcoming, process_group() or self.inherited_group)
+    def __getstate__(self) -> dict[str, Any]:
+        group = process_group() or self.inherited_group
+        return {**vars(self), "inherited_group": group, "_recent": [], "_moved": 0.0}
 
     def move_to(self, position: Position) -> None:
-        self.upcoming, self._recent = position, []
+        self.upcoming, self.is_chosen, self._moved = position, True, time.perf_counter()
+
+    def inheritance(self) -> Position | None:
+        """Where a derived pipe starts. Counted passes stay behind: one rank may have made them."""
+        if self.upcoming.legs:
+            raise ValueError(
+                "This pipe holds a loaded state, which a pipe made from it would not follow. "
+                "Finish the chain first, then call load_state_dict() on the pipe that you iterate."
+            )
+        return replace(self.upcoming) if self.is_chosen else None
 
     def position(self) -> Position:
         """After the batches delivered so far, which is where a resumed run goes on."""
-        latest = self._latest()
+        latest = self._current()
         if latest is None or latest.ticket is None or latest.finished:
             return self.upcoming
         return latest.ticket.position.after(latest.ticket.topology, latest.workers, latest.steps)
 
     def epoch(self) -> int:
-        latest = self._latest()
+        latest = self._current()
         if latest and latest.ticket and not latest.has_ended:
             return latest.ticket.position.epoch
         return self.upcoming.epoch
 
     @property
     def is_observed(self) -> bool:
-        latest = self._latest()
+        latest = self._current()
         return latest is None or latest.is_observed
 
     def stats(self) -> Stats:
-        return self._shown.stats()
+        latest = _latest(one for one in self._recent if one.ticket and one.stands)
+        return latest.stats() if latest else Stats()
 
     def begin_elsewhere(self, ticket: Ticket) -> None:
         """Count a pass whose batches this process does not see."""
         unseen = Pass(is_observed=False)
-        unseen.ticket, self._recent = ticket, [unseen]
+        unseen.ticket = ticket
         self._count(unseen)
+        self._enter(unseen)
 
     def iterate(
         self,
@@ -109,8 +128,7 @@ class Passes:
     ) -> Generator[Any, None, None]:
         clock = time.perf_counter
         this.began = this.latest = asked = clock()
-        this.ticket, self._shown = this.ticket or ticket(), this
-        self._enter(this)
+        this.ticket = this.ticket or ticket()
         batches = deliver(this)
         try:
             for batch, rows in batches:
@@ -129,21 +147,21 @@ class Passes:
 
     def _count(self, this: Pass) -> None:
         assert this.ticket
-        if (
-            not this.counts and self.upcoming is this.ticket.position
-        ):  # else `set_epoch` came between
-            self.upcoming = Position(self.upcoming.epoch + 1)
+        # A different object means that `set_epoch`, or another pass, came between.
+        if self.upcoming is this.ticket.position:
+            self.upcoming, self.is_chosen = Position(self.upcoming.epoch + 1), False
         this.counts = True
 
     def _enter(self, this: Pass) -> None:
-        """Make a pass the latest. The one before stays, in case this is only a peek."""
-        before = _standing(other for other in self._recent if other is not this)
-        self._recent = [*before[-4:], this]
+        """The last pass that counted stays, in case all later ones are only peeks."""
+        counted = _latest(one for one in self._recent if one.counts)
+        kept = [one for one in self._recent if one is counted or not one.has_ended]
+        self._recent = [*kept, this]
 
-    def _latest(self) -> Pass | None:
-        standing = _standing(self._recent)
-        return standing[-1] if standing else None
+    def _current(self) -> Pass | None:
+        """The pass that was last made or advanced, unless the pipe has been moved since."""
+        return _latest(one for one in self._recent if one.stands and one.latest > self._moved)
 
 
-def _standing(passes: Iterable[Pass]) -> list[Pass]:
-    return [one for one in passes if one.counts or not one.has_ended]
+def _latest(passes: Iterable[Pass]) -> Pass | None:
+    return max(passes, key=lambda one: one.latest, default=None)

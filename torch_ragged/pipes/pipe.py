@@ -20,7 +20,7 @@ from torch_ragged.pipes.methods import ChainMethods
 from torch_ragged.pipes.passes import Pass, Passes, Ticket
 from torch_ragged.plan.cuts import Batching
 from torch_ragged.plan.position import Position, Topology
-from torch_ragged.runtime.backend import backend_for
+from torch_ragged.runtime.backend import NO_CUDA_IN_WORKERS, backend_for
 from torch_ragged.runtime.builder import Builder
 from torch_ragged.runtime.recipe import Recipe
 from torch_ragged.runtime.rows import Rows
@@ -132,8 +132,10 @@ class Pipe(_Iterable, ChainMethods, DataPipe):  # type: ignore[misc]
         self._check_consumer()
         if self._chain.batching:
             dataloader.pass_batches_through(loader, self)
+        if uses_gpu(self._chain):
+            loader.pin_memory = False  # only host tensors can be pinned, and torch would try
         if loader.num_workers:
-            self._before_workers(loader.num_workers)
+            self._prepare_workers(loader.num_workers)
             self._link.handover.offer(seed, ticket := self._ticket(), loader.persistent_workers)
             self._passes.begin_elsewhere(ticket)
 
@@ -155,6 +157,11 @@ class Pipe(_Iterable, ChainMethods, DataPipe):  # type: ignore[misc]
     @abstractmethod
     def _before_workers(self, workers: int) -> None:
         """Check and prepare, in the parent."""
+
+    def _prepare_workers(self, workers: int) -> None:
+        if uses_gpu(self._chain):
+            raise RuntimeError(NO_CUDA_IN_WORKERS)
+        self._before_workers(workers)
 
     def _fits_steps_taken(self) -> bool:
         """Whether the steps taken in the upcoming epoch and those left add up to `len`."""

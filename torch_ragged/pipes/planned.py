@@ -4,6 +4,8 @@ import contextlib
 from collections.abc import Iterator
 from typing import Any
 
+from torch.utils.data import get_worker_info
+
 from torch_ragged.pipes import state as states
 from torch_ragged.pipes.chain import Chain
 from torch_ragged.pipes.job import Job
@@ -26,10 +28,11 @@ class PlannedPipe(Pipe):
         return self._job.planner.steps(self.epoch, ticket.topology, ticket.rank)
 
     def state_dict(self) -> dict[str, Any]:
-        if not self._passes.is_observed:
+        if get_worker_info() or not self._passes.is_observed:
             raise RuntimeError(
-                "The latest pass ran in a DataLoader's workers, so this pipe can't know how many "
-                "batches were delivered. Use pipe.loader(num_workers=...), which can."
+                "The latest pass was read ahead by a DataLoader's workers, or by tf.data, so this "
+                "pipe can't know how many batches were delivered. pipe.loader(num_workers=...) "
+                "can, and so can tf_bridge.state_after()."
             )
         return states.encode(self._passes.position(), self._job.fingerprint)
 
@@ -39,8 +42,18 @@ class PlannedPipe(Pipe):
     def apply_sharding(self, num_of_instances: int, instance_id: int) -> None:
         """Tells torch that this pipe shares itself among workers, so that it is not done twice."""
 
+    def _steps_left(self) -> int:
+        """The number of steps in the next pass."""
+        ticket = self._ticket()
+        return self._job.planner.steps_left(ticket.position, ticket.topology, ticket.rank)
+
+    def _fits_steps_taken(self) -> bool:
+        taken = sum(stint.steps for leg in self._passes.upcoming.legs for stint in leg.stints)
+        return not taken or self._steps_left() in (0, len(self) - taken)
+
     def _with(self, chain: Chain) -> Any:
-        return StreamedPipe(chain) if chain.columns is None else super()._with(chain)
+        kind = StreamedPipe if chain.columns is None else PlannedPipe
+        return kind(chain, self._passes.inheritance())
 
     def _schemas(self) -> tuple[Schema, Columns]:
         assert self._chain.columns

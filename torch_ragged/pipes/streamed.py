@@ -29,7 +29,14 @@ class StreamedPipe(Pipe):
         # As an attribute, so that a DataLoader finds it, and seeds and shards it.
         self._upstream = chain.source.rows if isinstance(chain.source, RowStream) else None
         self._stored: tuple[Schema, ...] = ()
-        upstream = [p._chain.shard for p in self._pipes_upstream() if isinstance(p, Pipe)]
+        pipes = self._pipes_upstream()
+        upstream = [p._chain.shard for p in pipes if isinstance(p, Pipe)]
+        stock = [p for p in pipes if not isinstance(p, Pipe)]
+        if chain.shard and (any(upstream) or any(map(_shares_itself, stock))):
+            raise ValueError(
+                "These rows are already sharded, by .shard() or .sharding_filter(), and a second "
+                ".shard() would drop most of them. Keep only one."
+            )
         if any(shard and shard.even for shard in (chain.shard, *upstream)):
             raise ValueError(
                 "The rows of a stream, or of a pipe after a function of single rows, can't be "
@@ -41,10 +48,23 @@ class StreamedPipe(Pipe):
         raise TypeError("A stream has no length. read_parquet and from_table do.")
 
     def state_dict(self) -> NoReturn:
-        raise TypeError("A stream can't be resumed in mid-epoch. read_parquet and from_table can.")
+        raise TypeError(
+            "A stream can't be resumed in mid-epoch. read_parquet and from_table can. To keep a "
+            "trainer from asking for a state, give it DataLoader(pipe)."
+        )
 
     def load_state_dict(self, state: dict[str, Any]) -> NoReturn:
         self.state_dict()
+
+    @property
+    def apply_sharding(self) -> Any:
+        """Present where this pipe shares batches among workers, so that torch won't do it twice."""
+        if self._is_shared_upstream():
+            raise AttributeError("apply_sharding")
+        return self._take_turns
+
+    def _take_turns(self, num_of_instances: int, instance_id: int) -> None:
+        """`_deliver` does."""
 
     def _schemas(self) -> tuple[Schema, Columns]:
         if not self._stored:
@@ -76,7 +96,7 @@ class StreamedPipe(Pipe):
     def _deliver(self, this: Pass) -> Any:
         """Where every worker is given the same rows, they take turns at the batches."""
         worker, workers = worker_and_count()
-        if workers > 1 and any(hasattr(p, "apply_sharding") for p in self._pipes_upstream()):
+        if workers > 1 and self._is_shared_upstream():
             worker, workers = 0, 1
         with contextlib.closing(super()._deliver(this)) as batches:
             for step, batch in enumerate(batches):
@@ -90,7 +110,14 @@ class StreamedPipe(Pipe):
                 "let the engine behind from_batches do the parallel work."
             )
 
+    def _is_shared_upstream(self) -> bool:
+        return any(map(_shares_itself, self._pipes_upstream()))
+
     def _pipes_upstream(self) -> list[Any]:
         if not isinstance(self._upstream, DataPipe):
             return []
         return get_all_graph_pipes(traverse_dps(self._upstream))
+
+
+def _shares_itself(pipe: Any) -> bool:
+    return hasattr(pipe, "apply_sharding")
