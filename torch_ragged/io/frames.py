@@ -82,7 +82,7 @@ def frame_of(
             if isinstance(values, _RowValues):
                 values = values.collect(isinstance(fill_null, Mapping) and name in fill_null)
             elif _is(values, "pandas", "Series") and values.dtype == object:
-                values = np.where(values.isna(), None, values.to_numpy()).tolist()
+                values = values.where(values.notna(), None).tolist()
             arrays[name] = array = _to_arrow(values)
         except KeyError:
             leaves.append(unreadable((name,), absence(name, f"some rows of {where}")))
