@@ -17,6 +17,7 @@ from torch_ragged.progress import progress_bar
 _FOOTER_CACHE_BYTES = 12 * 2**20  # as stored; parsed, footers take several times that
 _PAGE_BYTES = 5 * 2**19  # a page, packed and unpacked, and a dictionary
 _READER_BYTES = 16 * 1024
+_ALLOCATED_PER_BYTE = 1.5  # as measured in resident memory
 _ONE_PAGE_WRITERS = ("DuckDB", "fastparquet")  # their page is often a whole column chunk
 
 
@@ -118,7 +119,8 @@ def _sizes(
         decoded = max(unpacked, items * length) + 8 * items
     else:
         decoded = items * field.dtype.itemsize  # type: ignore[union-attr]
-    return decoded + 8 * group.num_rows * field.depth, min(unpacked, page) + _READER_BYTES
+    cursor = _ALLOCATED_PER_BYTE * min(unpacked, page) + _READER_BYTES
+    return decoded + 8 * group.num_rows * field.depth, cursor
 
 
 def in_parallel(

@@ -13,7 +13,7 @@ ORDERED_WINDOW_BYTES = 32 << 20  # without a shuffle, a window only has to amort
 SLACK = 1.25  # a window that comes out over this many buffers is cut again
 
 _STRETCHES = 32  # a window drawn from this many places in sorted data is close to a full shuffle
-_CURSOR_ALLOWANCE = 128 << 20  # open cursors may take this and one more buffer
+_CURSOR_ALLOWANCE = 112 << 20  # open cursors may take this and half a buffer
 _FEW_GROUPS = 8
 _MANY_ROUNDS = 8
 _CHEAP_TO_SPILL = 256 << 20
@@ -41,7 +41,7 @@ def shuffled_windows(
     """
     sizes = pieces.nbytes(groups)
     ends, whole = running_total(sizes), _how_many_fit(sizes, buffer_bytes)
-    cursor_budget = buffer_bytes + int(_CURSOR_ALLOWANCE * share)
+    cursor_budget = buffer_bytes // 2 + int(_CURSOR_ALLOWANCE * share)
     cursors = _how_many_fit(groups.cursor_bytes[pieces.group], cursor_budget).clip(1)
     worth_cursors = cursors.clip(max=_STRETCHES) >= 2 * whole  # they cost time
     # A group among very many is one stretch, however large: a spill would buy little.

@@ -10,6 +10,8 @@ from torch_ragged.io.source import Source
 from torch_ragged.table import Table, compacted
 
 _CHUNK_BYTES = 8 << 20
+_CHUNKS_WHEN_PAUSED = 4  # a paused reader holds on to nearly three times its last chunk
+_SMALLEST_CHUNK_BYTES = 512 << 10
 
 Piece = tuple[int, int]  # first row, last row + 1
 
@@ -32,7 +34,10 @@ class Cursor:
         self._unread = deque(sorted(pieces))
         self._row, stop = self._unread[0][0], self._unread[-1][1]
         largest = max(last - first for first, last in pieces)
-        chunks = -(-int(largest * row_bytes + 1) // _CHUNK_BYTES)
+        nbytes = int(largest * row_bytes) + 1
+        chunks = -(-nbytes // _CHUNK_BYTES)
+        if len(pieces) > 1:
+            chunks = max(chunks, min(_CHUNKS_WHEN_PAUSED, nbytes // _SMALLEST_CHUNK_BYTES))
         self._tables = source.read(group, columns, self._row, stop, -(-largest // chunks))
         self._rest: Table | None = None  # decoded, from `_row` on
         self._spill: IO[bytes] | None = None
