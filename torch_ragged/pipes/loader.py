@@ -54,6 +54,9 @@ class Loader(StatefulDataLoader):
         vars(self)["sampler"] = self.pipe.sampler  # a DataLoader forbids assigning it
         self._resting: list[tuple[DataLoader, _Feed]] = []  # persistent workers between passes
 
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_resting": []}
+
     def __iter__(self) -> Iterator[Any]:
         refuse_accelerate()
         if get_worker_info():  # inside another loader's dataset
@@ -86,6 +89,7 @@ class Loader(StatefulDataLoader):
 
     def _from_workers(self, this: Pass) -> Generator[tuple[Any, int], None, None]:
         assert this.ticket
+        self.pipe._check_unseeded_workers()
         self.pipe._prepare_workers(self.num_workers)
         # A pass has its workers to itself: a peek in mid-pass would otherwise restart them.
         loader, feed = self._resting.pop() if self._resting else self._plain_loader()

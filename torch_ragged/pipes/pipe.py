@@ -127,7 +127,7 @@ class Pipe(_Iterable, ChainMethods, DataPipe):  # type: ignore[misc]
 
     def set_seed(self, seed: int) -> None:
         """A DataLoader calls this as it starts a pass. The order does not depend on the value."""
-        if not (loader := self._link.seeded(seed, sys._getframe(1))):
+        if (loader := self._link.seeded(seed, sys._getframe(1))) is None:
             return
         self._check_consumer()
         if self._chain.batching:
@@ -162,6 +162,9 @@ class Pipe(_Iterable, ChainMethods, DataPipe):  # type: ignore[misc]
         if uses_gpu(self._chain):
             raise RuntimeError(NO_CUDA_IN_WORKERS)
         self._before_workers(workers)
+
+    def _check_unseeded_workers(self) -> None:
+        """For workers whose DataLoader does not see the DataPipes, to seed and shard them."""
 
     def _fits_steps_taken(self) -> bool:
         """Whether the steps taken in the upcoming epoch and those left add up to `len`."""
@@ -203,6 +206,7 @@ class Pipe(_Iterable, ChainMethods, DataPipe):  # type: ignore[misc]
 
     def _ticket_in_wrapper(self) -> Ticket:
         """Inside a plain dataset, a worker's pass is unknown to the parent, which can't count."""
+        self._check_unseeded_workers()
         chain, ticket = self._chain, self._ticket()
         used = reachable(chain.columns.expressions.values()) if chain.columns else ()
         is_random = chain.shuffle or any(expression.is_random for expression in used)

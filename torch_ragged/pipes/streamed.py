@@ -110,6 +110,13 @@ class StreamedPipe(Pipe):
                 "let the engine behind from_batches do the parallel work."
             )
 
+    def _check_unseeded_workers(self) -> None:
+        if self._upstream is not None:
+            raise ValueError(
+                "The pipes before .ragged_batch() must be seeded and sharded in each worker, which "
+                "torch does only for DataLoader(pipe, num_workers=...). Use that."
+            )
+
     def _is_shared_upstream(self) -> bool:
         return any(map(_shares_itself, self._pipes_upstream()))
 

@@ -20,13 +20,16 @@ def process_group() -> tuple[int, int] | None:
 def rank_and_world() -> tuple[int, int]:
     if group := process_group():
         return group
-    rank, world = os.environ.get("RANK"), os.environ.get("WORLD_SIZE")
-    if rank is None and int(world or 1) > 1:
+    rank, world = os.environ.get("RANK"), int(os.environ.get("WORLD_SIZE") or 1)
+    if world == 1:
+        return 0, 1
+    if not rank or not 0 <= int(rank) < world:
         raise RuntimeError(
-            f"WORLD_SIZE is {world} but RANK is not set, so .shard() can't tell which rows are "
-            "this process's. Set up torch.distributed first, or pass shard(rank, world_size)."
+            f"WORLD_SIZE is {world} but RANK is {int(rank) if rank else 'not set'}, so .shard() "
+            "can't tell which rows are this process's. Set up torch.distributed first, or pass "
+            "shard(rank, world_size)."
         )
-    return (int(rank), int(world)) if rank and world else (0, 1)
+    return int(rank), world
 
 
 def worker_and_count() -> tuple[int, int]:
