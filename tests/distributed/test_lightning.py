@@ -1,0 +1,66 @@
+"""Lightning on two gloo ranks."""
+
+from importlib.util import find_spec
+
+import pytest
+
+from tests.distributed.launch import reports
+from tests.loaders.data import EVERY_ROW
+
+pytestmark = [
+    pytest.mark.xdist_group("lightning"),
+    pytest.mark.skipif(not find_spec("lightning"), reason="needs lightning"),
+]
+
+RESUMABLE = ["plain pipe", "plain loader", "plain workers", "pack loader", "max_tokens loader"]
+
+
+@pytest.fixture(scope="module")
+def found(folder):
+    return reports("lightning_job", 2, folder)
+
+
+def rows_in(epoch, ranks, stage="trained"):
+    return [row for rank in ranks for e, batch in rank[stage] if e == epoch for row in batch]
+
+
+@pytest.mark.parametrize("case", [*RESUMABLE, "plain DataLoader"])
+def test_training_and_validation_see_each_row_once_an_epoch(found, case):
+    ranks = found[case]
+    assert [len(rank["trained"]) for rank in ranks] == [2 * ranks[0]["steps"]] * 2
+    assert rows_in(0, ranks) != rows_in(1, ranks)
+    for stage in "trained", "validated":
+        assert sorted(rows_in(0, ranks, stage)) == sorted(rows_in(1, ranks, stage)) == EVERY_ROW
+
+
+@pytest.mark.parametrize("case", RESUMABLE)
+def test_every_kind_of_checkpoint_resumes_exactly(found, case):
+    for rank in found[case]:
+        assert len(rank["resumed"]) == 6 and "not resumable" not in rank["warnings"]
+        for name, (step, trained) in rank["resumed"].items():
+            assert trained == rank["trained"][step:], name
+
+
+def test_a_bare_dataloader_resumes_whole_epochs_and_is_warned_of_otherwise(found):
+    ranks = found["plain DataLoader"]
+    assert "not resumable" in ranks[0]["warnings"]
+    assert sorted(rows_in(1, [{"trained": r["resumed"]["epoch0"][1]} for r in ranks])) == EVERY_ROW
+
+
+def test_the_batch_size_may_change_between_epochs_only(found):
+    assert all("another world size or batch size" in error for error in found["resized"])
+    assert sorted(rows_in(1, found["resized at the end"])) == EVERY_ROW
+
+
+def test_epochs_of_one_step_are_still_epochs(found):
+    assert rows_in(0, found["one step"]) != rows_in(1, found["one step"])
+
+
+@pytest.mark.parametrize("loader", ["pipe", "loader", "workers", "DataLoader"])
+def test_prediction_sees_each_row_once(found, loader):
+    predicted = found[f"predicted {loader}"]
+    assert sorted(row for rank in predicted for batch in rank for row in batch) == EVERY_ROW
+
+
+def test_the_example_resumes(found):
+    assert found["example"] == [[7, 2 + 7]] * 2
