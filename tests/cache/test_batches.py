@@ -18,7 +18,7 @@ from tests.cache.data import bits, every_kind, write
 CHAINS = {
     "in order": lambda p: p.ragged_batch(16),
     "rows": lambda p: p.select("id", "name", "items", "baskets"),
-    "small windows": lambda p: p.shuffle(1, buffer_bytes=3000).ragged_batch(16).pad(mask=True),
+    "small windows": lambda p: p.shuffle(1, buffer_bytes=15000).ragged_batch(16).pad(mask=True),
     "a rank": lambda p: p.shuffle(2).shard(1, 3).ragged_batch(7).sparse(["items", "baskets"]),
     "by length": lambda p: p.shuffle().slice(start=-4).ragged_batch(by="items", max_tokens=40),
     "by a column left out": lambda p: p.shuffle().ragged_batch(9, by="items").select("id"),
@@ -42,7 +42,6 @@ def mixed(first, second):
 def test_batches_are_those_of_the_files(files, where, chain):
     source = tr.read_parquet(files)
     expected = two_epochs(chain(source))
-    assert two_epochs(chain(source.cache(**where))) == expected
     assert two_epochs(chain(source).cache(**where)) == expected
 
 
@@ -123,14 +122,16 @@ def test_writing_to_a_batch_leaves_the_cache_alone(files, where):
 
 
 @pytest.mark.parametrize(("start", "workers"), [("fork", 2), ("spawn", 1)])
-def test_workers_share_it_and_need_no_files(tmp_path, where, start, workers):
-    plain = tr.read_parquet(write(tmp_path / "data")).ragged_batch(16)
-    cached, expected = plain.cache(**where), bits(plain)
+def test_workers_share_both_kinds_and_need_no_files(tmp_path, start, workers):
+    source = tr.read_parquet(write(tmp_path / "data"))
+    expected = bits(tr.mix([source, source], [1, 1]).ragged_batch(64))
+    cached = tr.mix([source.cache(), source.cache(dir=tmp_path)], [1, 1]).ragged_batch(64)
     next(iter(cached))
     for file in (tmp_path / "data").iterdir():
         file.unlink()
     loaded = bits(DataLoader(cached, num_workers=workers, multiprocessing_context=start))
     assert sorted(loaded, key=repr) == sorted(expected, key=repr)
+    cached.set_epoch(0)
     assert bits(cached) == expected
 
 

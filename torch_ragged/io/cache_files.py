@@ -30,9 +30,7 @@ class CacheFolder:
         """The column's buffers, mapped. None if its file is missing, damaged or another's."""
         try:
             buffers, marks = _mapped(self._file(key))
-        except FileNotFoundError:
-            return None
-        except (pa.ArrowException, ValueError):
+        except (FileNotFoundError, pa.ArrowException, ValueError):
             return None
         except OSError as error:
             if error.errno:  # pyarrow reports some damage as an OSError without a number

@@ -130,7 +130,11 @@ class ParquetSource(Source):
         """Differs whenever the decoded values might: the key of a cache on disk."""
         fills = self.fill_null
         facts = [self.identity(), sorted(fills.items()) if hasattr(fills, "items") else fills]
-        facts += [(entry.stamp, self._partitions.of(entry.file)) for entry in self._entries]
+        for entry in self._entries:
+            file = entry.file
+            # Archives and `cp -p` set a file's mtime, but nothing can set its ctime.
+            changed = os.stat(file.path).st_ctime_ns if file.store.is_local else None
+            facts.append((file.label, changed, entry.stamp, self._partitions.of(file)))
         return _digest(repr(fact).encode() for fact in facts)
 
 

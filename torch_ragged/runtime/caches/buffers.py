@@ -31,7 +31,8 @@ def buffer_dtypes(field: Field) -> dict[str, np.dtype]:
 
 
 def split(column: Any) -> dict[str, np.ndarray]:
-    buffers, nulls = {}, {}
+    buffers: dict[str, np.ndarray] = {}
+    nulls = {}
     while isinstance(column, Lists | Text):
         if isinstance(column, Text):
             flags = np.zeros(len(column), bool) if column.nulls is None else column.nulls
