@@ -17,7 +17,8 @@ def draw(results: Results, path: Path) -> None:
     names = list(dict.fromkeys(row["name"] for rows in cases.values() for row in rows))
     if not names:
         raise SystemExit("The chart needs results of the main section: add `main` to the command.")
-    figure = Figure(figsize=(11, 1.5 + 0.33 * len(names)), dpi=150, layout="constrained")
+    figure = Figure(figsize=(11, 1.7 + 0.33 * len(names)), dpi=150, layout="constrained")
+    figure.get_layout_engine().set(w_pad=0.12, h_pad=0.1)
     panels = figure.subplots(1, len(cases), sharey=True, squeeze=False)[0]
     for panel, (case, rows) in zip(panels, cases.items(), strict=True):
         peer = fastest_peer(rows)
@@ -28,7 +29,7 @@ def draw(results: Results, path: Path) -> None:
             label += f"  ({row['rate'] / peer:.1f}×)" if ours and peer else ""
             bar = panel.barh(place, row["rate"], height=0.7, color=colour)
             panel.bar_label(bar, [label], padding=4, color=_INK, weight="bold" if ours else None)
-        panel.set_xlim(0, 1.75 * max((row["rate"] for row in rows), default=1))
+        panel.set_xlim(0, 1.9 * max((row["rate"] for row in rows), default=1))
         panel.set_title(case, loc="left", color=_INK, weight="bold")
         panel.set_xticks([])
         panel.tick_params(length=0)

@@ -5,8 +5,8 @@ from typing import Any
 
 import torch_ragged as tr
 from benchmarks.cases import Batch, Contender, Epoch, Job, Task
+from torch_ragged import Pipe
 
-Pipe = Any
 NAME = "torch_ragged"
 
 
@@ -23,7 +23,7 @@ def batched(rows: Pipe, task: Task) -> Pipe:
     return rows.slice(start=-task.max_len).ragged_batch(task.batch_size).pad(side="left")
 
 
-def chain(job: Job, source: Pipe = None) -> Pipe:
+def chain(job: Job, source: Pipe | None = None) -> Pipe:
     """The job's batches, shuffled, from its files unless another source is given."""
     return batched((read(job) if source is None else source).shuffle(), job.task)
 

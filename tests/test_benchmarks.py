@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 import torch
 
+from benchmarks.cli import main
 from benchmarks.content import compare, fingerprints
 from benchmarks.timing import Pass
 
@@ -48,8 +49,6 @@ def table_lines(text, column):
 
 
 def test_the_command_prints_a_table_that_can_be_printed_and_drawn_again(tmp_path, capsys):
-    from benchmarks.cli import main
-
     saved, chart = tmp_path / "results.json", tmp_path / "speed.png"
     options = ["--only", "tokens", "--peer", "by hand", "--scale", 0.001, "--data", tmp_path]
     run = python("-m", "benchmarks", "main", *options, "--json", saved)

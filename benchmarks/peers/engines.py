@@ -1,6 +1,7 @@
 """Daft, Ray Data and Hugging Face datasets. Each gives Arrow batches, finished as by hand."""
 
 import logging
+import os
 from collections.abc import Iterator
 from functools import partial
 
@@ -24,9 +25,10 @@ def _daft(job: Job) -> Epoch:
 def _ray(job: Job) -> Epoch:
     import ray
 
+    os.environ.update(RAY_worker_niceness="0")  # the same priority as every other contender
     ray.init("local", include_dashboard=False, log_to_driver=False, logging_level=logging.ERROR)
     job.cleanup.callback(ray.shutdown)
-    # The newer reader starts actors in every epoch, which on few cores can stall it for a minute.
+    # The newer reader starts actors in every epoch, and on two cores took twice as long.
     ray.data.DataContext.get_current().use_datasource_v2 = False
     logging.getLogger("ray.data").setLevel(logging.ERROR)
 

@@ -11,9 +11,10 @@ import torch
 from benchmarks import slow_s3
 from benchmarks.cases import Batch, Job, Race, Section, Task
 from benchmarks.data import Dataset, lists, skewed_ids
-from benchmarks.ours import OURS, Pipe, chain, ours, read
+from benchmarks.ours import OURS, chain, ours, read
 from benchmarks.peers.by_hand import by_hand, by_hand_scanning, pad_left, shuffled
 from benchmarks.workloads import FEW_HISTORIES, LAST_50, histories
+from torch_ragged import Pipe
 
 _VISITS, _ITEMS = 10, 8
 _FIELDS = ["item_id", "action", "dwell"]

@@ -9,7 +9,7 @@ import torch
 import torch_ragged as tr
 from benchmarks.cases import Batch, Contender, Epoch, Job, Race, Section, Task
 from benchmarks.data import Dataset
-from benchmarks.ours import NAME, Pipe, batched, ours, read
+from benchmarks.ours import NAME, batched, ours, read
 from benchmarks.peers.model_ready import PER_ROW, TRL
 from benchmarks.workloads import (
     FEW_CLICKS,
@@ -19,6 +19,7 @@ from benchmarks.workloads import (
     LONGEST_DOCUMENT,
     NUM_ITEMS,
 )
+from torch_ragged import Pipe
 
 _DENSE = [f"dense_{i}" for i in range(13)]
 
