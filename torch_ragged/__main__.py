@@ -1,0 +1,3 @@
+from torch_ragged.cli import main
+
+raise SystemExit(main())
