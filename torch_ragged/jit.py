@@ -50,3 +50,8 @@ def kernel(*argument_types: Any) -> Callable[[Callable[..., Any]], Callable[...,
 def inlined(function: Callable[..., Any]) -> Callable[..., Any]:
     """Mark a helper that kernels call."""
     return numba.njit(function, inline="always")
+
+
+@kernel()
+def start_numba() -> None:
+    """Numba sets itself up with its first kernel. Do that before forking, or every worker will."""

@@ -12,6 +12,7 @@ import numpy as np
 from torch.utils.data import IterDataPipe, get_worker_info
 
 from torch_ragged.io.memory import column_names, conform
+from torch_ragged.jit import start_numba
 from torch_ragged.pipes import arguments as checked
 from torch_ragged.pipes import dataloader
 from torch_ragged.pipes.chain import Chain
@@ -162,6 +163,7 @@ class Pipe(_Iterable, ChainMethods, DataPipe):  # type: ignore[misc]
         if uses_gpu(self._chain):
             raise RuntimeError(NO_CUDA_IN_WORKERS)
         self._before_workers(workers)
+        start_numba()
 
     def _check_unseeded_workers(self) -> None:
         """For workers whose DataLoader does not see the DataPipes, to seed and shard them."""
