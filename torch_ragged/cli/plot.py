@@ -27,8 +27,8 @@ def draw(report: Report, path: str) -> None:
     survey = report.survey
     rows = "a sample of " * survey.is_sample + counted(survey.rows_read, "row")
     part = f", the first {len(shown)} of {len(distributions)}" * (shown != distributions)
-    place = _short(listed(report.paths, 1), 30 * across + 10)
-    figure.suptitle(f"List lengths in {place} ({rows}){part}", parse_math=False)
+    where = _short(listed(report.paths, 1), 30 * across + 10)
+    figure.suptitle(f"List lengths in {where} ({rows}){part}", parse_math=False)
     figure.savefig(path)
 
 

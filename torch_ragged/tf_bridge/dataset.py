@@ -29,7 +29,7 @@ def to_dataset(
     An unpadded list is a `tf.RaggedTensor`, a `tf.SparseTensor`, or `name__values` and
     `name__offsets`, as `lists` says. Every pass that takes a batch is the pipe's next epoch.
     """
-    lists = checked.one_of("lists", lists, "ragged", "sparse", "flat")
+    checked.one_of("lists", lists, "ragged", "sparse", "flat")
     if not isinstance(pipe, Pipe):
         raise TypeError(f"to_dataset takes a torch_ragged pipe, not a {type(pipe).__name__}.")
     chain = pipe._chain

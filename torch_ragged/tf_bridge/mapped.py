@@ -94,7 +94,7 @@ def _changed(what: str, first: object, now: object) -> ValueError:
 
 def _flat(entries: Mapping[str, Any]) -> dict[str, Any]:
     """With each `Ragged` spelt as a batch spells a list."""
-    flat = {}
+    flat: dict[str, Any] = {}
     for name, column in entries.items():
         offsets = []
         while isinstance(column, Ragged):
