@@ -42,13 +42,12 @@ class PipeTrainerMixin(Trainer):
 
     def get_eval_dataloader(self, eval_dataset: Any = None) -> Any:
         dataset = self.eval_dataset if eval_dataset is None else eval_dataset
-        loader = self._loader_of(
-            self.eval_dataset[dataset] if isinstance(dataset, str) else dataset
-        )
+        dataset = self.eval_dataset[dataset] if isinstance(dataset, str) else dataset
+        loader = self._loader_of(_afresh(dataset))
         return super().get_eval_dataloader(eval_dataset) if loader is None else loader
 
     def get_test_dataloader(self, test_dataset: Any) -> Any:
-        loader = self._loader_of(test_dataset)
+        loader = self._loader_of(_afresh(test_dataset))
         return super().get_test_dataloader(test_dataset) if loader is None else loader
 
     def get_resumed_dataloader(self, dataloader: Any, num_batches: int) -> Any:
@@ -67,7 +66,6 @@ class PipeTrainerMixin(Trainer):
             return super().evaluation_loop(dataloader, *args, **kwargs)
         if self.args.batch_eval_metrics:
             raise ValueError("batch_eval_metrics does not work with a pipe: leave it off.")
-        dataloader.set_epoch(0)  # the same rows and the same negatives every time
         self._gathering = gathering = _Gathering(self.accelerator)
         self.gather_function = gathering.gather
         size, self.args.per_device_eval_batch_size = self.args.per_device_eval_batch_size, 1
@@ -167,3 +165,9 @@ class _Gathering:
 def _pipe_of(dataset: Any) -> Pipe | None:
     pipe = dataset.pipe if isinstance(dataset, Loader) else dataset
     return pipe if isinstance(pipe, Pipe) and pipe._chain.batching else None
+
+
+def _afresh(dataset: Any) -> Pipe | None:
+    """At epoch 0, for the same negatives every time, and apart from a training pass over it."""
+    pipe = _pipe_of(dataset)
+    return pipe and type(pipe)(pipe._chain)

@@ -82,12 +82,15 @@ def with_trainer(folder):
     predicted = trainer(folder).predict(in_order.shard())
     saving = {"save_strategy": "steps", "save_steps": 1, "eval_strategy": "steps", "eval_steps": 3}
     workers = {"dataloader_num_workers": 2}
+    both = data()
     findings = {
-        "whole": train(folder, data(), evaluate={"held": in_order.shard()}, **saving, **workers),
+        "whole": train(
+            folder, both, evaluate={"held": in_order.shard(), "same": both}, **saving, **workers
+        ),
         "resumed": {step: train(folder, data(), step, **workers) for step in (1, 4, 6)},
         "from a loader": train(folder, data().loader(2), 6),
         "resized": error_of(train, folder, data(5), 6),
-        "resized afresh": train(folder, data(13), 3, ignore_data_skip=True),
+        "resized afresh": train(folder, data(13), 2, ignore_data_skip=True),
         "evaluated": trainer(folder, evaluate=data()).evaluate()["eval_loss"],
         "predicted": [predicted.predictions.tolist(), predicted.label_ids.tolist()],
         "unsharded": error_of(train, folder, in_order),

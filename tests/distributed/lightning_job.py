@@ -70,7 +70,7 @@ def fit_and_resume(path, out, chain, load):
     callbacks = [
         ModelCheckpoint(out, "step{step}", every_n_train_steps=1, **keep),
         ModelCheckpoint(out, "epoch{epoch}", save_on_train_epoch_end=True, **keep),
-        ModelCheckpoint(out, "validated{epoch}", save_on_train_epoch_end=False, **keep),
+        ModelCheckpoint(out, "validated{epoch}", save_on_train_epoch_end=False, mode="max", **keep),
     ]
     whole = fit(*data(), callbacks=callbacks)
     steps = len(data()[0])
@@ -80,9 +80,9 @@ def fit_and_resume(path, out, chain, load):
         warnings.simplefilter("always")
         resumed = {n: (at, fit(*data(), out / f"{n}.ckpt")["trained"]) for n, at in starts.items()}
     # With max_steps, Lightning loads the loader's state from the end of an epoch too.
-    by_steps = fit(*data(), out / "epoch0.ckpt", max_steps=2 * steps)
-    resumed["max_steps"] = steps, by_steps["trained"]
-    return {**whole, "steps": steps, "resumed": resumed, "warnings": str(list(map(str, caught)))}
+    by_steps = fit(*data(), out / "epoch0.ckpt", max_steps=2 * steps, max_epochs=None)
+    warned = str(list(map(str, caught)))
+    return {**whole, "steps": steps, "resumed": resumed, "by steps": by_steps, "warnings": warned}
 
 
 def main(folder):

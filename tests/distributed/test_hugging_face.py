@@ -38,7 +38,10 @@ def test_accelerate_may_deal_out_plain_rows_itself(found):
 def test_every_prepared_loader_is_refused_on_every_rank(found):
     for errors in found["prepared"]:
         assert len(errors) == 37
-        assert {name: e for name, e in errors.items() if "Prepare only the model" not in e} == {}
+        for name, error in errors.items():
+            # Without a batch size, Accelerate's own sharding fails before it reaches the pipe.
+            fails_alone = name.startswith("False") and name.endswith("unbatched")
+            assert ("NoneType" if fails_alone else "Prepare only the model") in error, name
 
 
 def test_a_prepared_loader_is_refused_in_a_single_process_too(found, folder):

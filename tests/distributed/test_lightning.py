@@ -36,9 +36,15 @@ def test_training_and_validation_see_each_row_once_an_epoch(found, case):
 @pytest.mark.parametrize("case", RESUMABLE)
 def test_every_kind_of_checkpoint_resumes_exactly(found, case):
     for rank in found[case]:
-        assert len(rank["resumed"]) == 6 and "not resumable" not in rank["warnings"]
+        assert len(rank["resumed"]) == 5 and "not resumable" not in rank["warnings"]
         for name, (step, trained) in rank["resumed"].items():
             assert trained == rank["trained"][step:], name
+
+
+@pytest.mark.parametrize("case", RESUMABLE)
+def test_a_run_of_max_steps_goes_on_from_an_epochs_end_with_a_whole_epoch(found, case):
+    batches = [batch for rank in found[case] for _, batch in rank["by steps"]["trained"]]
+    assert sorted(row for batch in batches for row in batch) == EVERY_ROW
 
 
 def test_a_bare_dataloader_resumes_whole_epochs_and_is_warned_of_otherwise(found):

@@ -1,5 +1,6 @@
 """`pipe.loader()`."""
 
+import gc
 import multiprocessing
 import pickle
 import random
@@ -74,8 +75,10 @@ def test_persistent_workers_outlast_a_break_and_end_with_the_loader(path):
     started = workers()
     assert rows(loader) == EVERY_ROW
     assert len(started) == 2 and workers() == started
+    loader.cycle = loader  # as in a trainer
     del loader
-    assert not workers()
+    gc.collect()
+    assert [worker.exitcode for worker in started] == [0, 0]  # none had to be killed
 
 
 @pytest.mark.parametrize("workers", [0, 2])

@@ -86,7 +86,7 @@ def refuse_accelerate() -> None:
 
 def pass_batches_through(loader: DataLoader, pipe: Any) -> None:
     """Keep torch from collating what `.map` returns, which need not be one of our classes."""
-    dataset = loader.dataset
+    dataset: Any = loader.dataset
     while dataset is not pipe:  # torch wraps it once for each loader that it has been given to
         if (dataset := vars(dataset).get("_datapipe")) is None:
             return

@@ -2,6 +2,7 @@
 
 import contextlib
 import warnings
+import weakref
 from collections.abc import Callable, Generator, Iterator
 from typing import TYPE_CHECKING, Any
 
@@ -28,6 +29,11 @@ _OPTIONS = (
     "persistent_workers",
 )
 
+# Persistent workers between passes. Were they a loader's attribute, the collection of a cycle
+# could close their queues first, and torch would then wait five seconds for each to end.
+_resting: "weakref.WeakKeyDictionary[Loader, tuple[DataLoader, _Feed]]"
+_resting = weakref.WeakKeyDictionary()
+
 
 class Loader(StatefulDataLoader):
     """Its state is the pipe's: workers take turns, so a count of steps says where each one is.
@@ -51,16 +57,21 @@ class Loader(StatefulDataLoader):
             warnings.filterwarnings("ignore", ".*set_vital")  # torchdata's call, not the user's
             super().__init__(view, batch_size=None, num_workers=num_workers, **options)
         self.pipe = view.pipe
-        vars(self)["sampler"] = self.pipe.sampler  # a DataLoader forbids assigning it
-        self._resting: list[tuple[DataLoader, _Feed]] = []  # persistent workers between passes
+        self.__dict__["sampler"] = self.pipe.sampler  # a DataLoader forbids assigning it
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_resting": []}
+    @property
+    def dataset(self) -> "_View":
+        refuse_accelerate()  # as `prepare` takes it, which every rank does
+        return self.__dict__["dataset"]
+
+    @dataset.setter
+    def dataset(self, view: "_View") -> None:
+        self.__dict__["dataset"] = view
 
     def __iter__(self) -> Iterator[Any]:
         refuse_accelerate()
         if get_worker_info():  # inside another loader's dataset
-            return iter(self.dataset)
+            return iter(self.pipe)
         return self.pipe._passes.iterate(self.pipe._ticket, self._deliver, self.num_workers or 1)
 
     def __len__(self) -> int:
@@ -92,12 +103,12 @@ class Loader(StatefulDataLoader):
         self.pipe._check_unseeded_workers()
         self.pipe._prepare_workers(self.num_workers)
         # A pass has its workers to itself: a peek in mid-pass would otherwise restart them.
-        loader, feed = self._resting.pop() if self._resting else self._plain_loader()
+        loader, feed = _resting.pop(self) if self in _resting else self._plain_loader()
         feed.handover.offer(0, this.ticket, self.persistent_workers)
         with contextlib.suppress(GeneratorExit):  # they outlast a `break`, but not an error
             yield from loader
         if self.persistent_workers:
-            self._resting = [(loader, feed)]
+            _resting[self] = loader, feed
 
     def _plain_loader(self) -> tuple[DataLoader, "_Feed"]:
         feed = _Feed(self.pipe, self.collate_fn)
@@ -115,7 +126,6 @@ class _View(IterableDataset):
         return len(self.pipe)
 
     def __iter__(self) -> Iterator[Any]:
-        refuse_accelerate()
         return iter(self.pipe)
 
 

@@ -23,6 +23,7 @@ from torch_ragged.plan.cuts import Batching
 from torch_ragged.plan.position import Position, Topology
 from torch_ragged.runtime.backend import NO_CUDA_IN_WORKERS, backend_for
 from torch_ragged.runtime.builder import Builder
+from torch_ragged.runtime.mix import check_convertible
 from torch_ragged.runtime.recipe import Recipe
 from torch_ragged.runtime.rows import Rows
 from torch_ragged.runtime.run import Run
@@ -49,6 +50,8 @@ class _Iterable:
 
 class Pipe(_Iterable, ChainMethods, DataPipe):  # type: ignore[misc]
     """An immutable chain of stages over a source. Each pass over it is the next epoch."""
+
+    batch_sampler = None  # Lightning expects one of whatever has a `sampler`
 
     def __init__(self, chain: Chain, start: Position | None = None) -> None:
         self._chain, self._calls = chain, repr(chain.source)
@@ -118,6 +121,7 @@ class Pipe(_Iterable, ChainMethods, DataPipe):  # type: ignore[misc]
             present, labels = set(column_names(table)), columns.named(chain.labels.names)
             absent = [name for name in labels if not stored_names([columns[name]]) <= present]
             columns = Columns({n: e for n, e in columns.expressions.items() if n not in absent})
+        check_convertible(columns.expressions.values())
         recipe = Recipe(stored, columns)
         rows = conform(table, stored, recipe.reads, chain.source.fill_null)
         parts = [Rows(replace(rows, row_ids=np.arange(len(rows))))]
