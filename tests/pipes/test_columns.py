@@ -133,3 +133,9 @@ def test_a_pipe_and_its_schema_read_well():
     assert repr(pipe).split("\n  ")[1:] == calls
     assert repr(pipe.schema) == "id  int64\nx   list<float64>, padded on the left to the longest"
     assert isinstance(pipe, torch.utils.data.IterDataPipe)
+
+
+def test_a_struct_is_a_label_after_map_as_it_is_before():
+    pipe = tr.from_table({"x": [1], "y": [{"a": 2, "b": [3]}]}).ragged_batch().pad(mask=True)
+    for ((features, labels),) in pipe.with_labels("y"), pipe.map(dict).with_labels("y"):
+        assert (list(features), list(labels)) == (["x", "y.b__mask"], ["y.a", "y.b"])

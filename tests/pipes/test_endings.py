@@ -1,15 +1,22 @@
+import contextlib
 import gc
 import os
 import subprocess
 import sys
+import threading
 import tracemalloc
 
+import numpy as np
 import psutil
 import pytest
 
 import torch_ragged as tr
 from tests.pipes.support import histories, our_threads, write
 from torch_ragged.io.parquet import ParquetSource
+from torch_ragged.plan.pieces import Pieces
+from torch_ragged.runtime.crew import Crew, Pool, Stopped
+from torch_ragged.runtime.reading import Reader
+from torch_ragged.runtime.stats import Clocks
 
 
 @pytest.fixture(scope="module")
@@ -90,3 +97,37 @@ def test_a_script_survives_ctrl_c_and_exits_cleanly_in_the_middle_of_a_pass(fold
     env = {**os.environ, "PYTHONWARNINGS": "error::ResourceWarning"}
     done = subprocess.run([sys.executable, "-c", SCRIPT, folder], capture_output=True, env=env)
     assert (done.returncode, done.stdout, done.stderr) == (0, b"64\n", b"")
+
+
+def test_a_dropped_task_does_not_leave_the_next_one_of_its_cursor_waiting(folder, monkeypatch):
+    waiting, run, fetch = threading.Event(), Pool._run, Reader._fetch
+
+    def stop_between_the_two(pool, task):
+        if task and (0, 10) in task[2]:
+            waiting.wait(10)
+            crew.stopped = True
+        return run(pool, task)
+
+    monkeypatch.setattr(Pool, "_run", stop_between_the_two)
+    monkeypatch.setattr(Reader, "_fetch", lambda *arguments: waiting.set() or fetch(*arguments))
+    source, crew = ParquetSource(folder), Crew(contextlib.nullcontext)
+    halves = Pieces(*np.array([[0, 0], [0, 10], [10, 20], [0, 0]]))
+    with pytest.raises(Stopped):
+        next(Reader(source, ["id"], crew, 2, Clocks()).read([halves], source.groups(["id"])))
+    assert crew.close() and waiting.is_set()
+
+
+def test_ctrl_c_as_a_thread_starts_does_not_leave_it_behind(monkeypatch):
+    start, started, crew = threading.Thread.start, [], Crew(contextlib.nullcontext)
+
+    def interrupted(thread):
+        start(thread)
+        started.append(thread)
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(threading.Thread, "start", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        crew.ahead("numbers", iter(range(9)), 1)
+    crew.close()
+    started[0].join(10)
+    assert our_threads() == []

@@ -177,3 +177,22 @@ def test_a_pipe_without_batches_yields_rows():
     first, second = tr.from_table(table)
     assert (first["id"].shape, first["x"].tolist(), first["t"]) == ((), [1, 2], "a")
     assert (first["n"].tolist(), second["n"].tolist()) == ([[1], []], [])
+
+
+def test_text_pads_with_a_value_that_is_text():
+    pipe = tr.from_table({"words": [["a"], []], "ids": [[1], []]}).ragged_batch()
+    (batch,) = pipe.pad(value={"words": "<pad>", "ids": -1})
+    assert (batch["words"].tolist(), batch["ids"].tolist()) == ([["a"], ["<pad>"]], [[1], [-1]])
+
+
+def test_the_size_limit_counts_the_outer_level_of_lists_of_lists():
+    pipe = tr.from_table({"x": [[[]], [[1]]]}).ragged_batch(1)
+    with pytest.raises(ValueError, match="over the limit"):
+        next(iter(pipe.pad(max_len=(500, None), max_bytes=1000)))
+
+
+def test_rows_with_lists_of_lists_can_be_mapped_and_batched_again():
+    table = {"ids": [[[1], [2, 3], []], []], "words": [[[["a"], []]], [[["b", "c"]]]]}
+    (batch,) = tr.from_table(table).cast(ids="int16").map(dict).ragged_batch()
+    assert {name: batch.ragged(name).tolist() for name in table} == table
+    assert batch["ids__values"].dtype == torch.int16

@@ -1,6 +1,8 @@
 import itertools
+import tracemalloc
 
 import numpy as np
+import pyarrow as pa
 import pytest
 
 import torch_ragged as tr
@@ -97,3 +99,48 @@ def test_every_batch_of_a_mix_is_near_the_weights(tmp_path, until, counts):
     assert column(batches, "items") == [[5] if i < 0 else ROWS[i] for i in ids]
     packed = on_ranks(pipe.pack(64, by="items").ragged_batch(2), world=2)
     assert sum(len(batch["id__values"]) for batch in packed) == sum(counts)
+
+
+@pytest.mark.parametrize(
+    "finish",
+    [
+        lambda pipe: pipe.pad(multiple_of=16),
+        lambda pipe: pipe.pad(max_len=24, keep="last"),
+        lambda pipe: pipe.slice(stop=12).cast(items="int32").pad(),
+    ],
+)
+def test_a_token_budget_counts_the_column_as_it_comes_out(source, finish):
+    batches = on_ranks(finish(source.ragged_batch(max_tokens=96, by="items")))
+    sizes = [batch["items"].numel() for batch in batches]
+    assert max(sizes) == 96 and np.mean(sizes) > 70
+    assert sorted(column(batches, "id")) == list(range(600))
+
+
+def test_each_part_of_a_split_row_casts_only_its_own_items():
+    book = pa.ListArray.from_arrays([0, 200_000], np.arange(200_000, dtype=np.int32))
+    pipe = tr.from_table({"ids": book}).cast(ids="int64").next_item("ids")
+    pipe = pipe.pack(500, by="ids", overflow="split").ragged_batch(40)
+    assert sorted(itertools.chain(*column(pipe, "target"))) == list(range(1, 200_000))
+    tracemalloc.start()
+    steps = sum(1 for _ in pipe)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert steps == 10 and peak < 30 << 20
+
+
+def test_packing_never_reads_past_a_row_that_shrank_after_it_was_measured():
+    offsets = np.array([0, 2, 6])
+    table = pa.table({"ids": pa.LargeListArray.from_arrays(offsets, np.arange(6))})
+    pipe = tr.from_table(table).pack(8, by="ids")
+    assert len(pipe) == 1
+    offsets[1] = 5
+    with pytest.raises(RuntimeError, match="data has changed"):
+        list(pipe)
+
+
+def test_convert_never_skips_what_the_pipes_of_a_mix_compute():
+    table = {"id": [5], "items": [[1, 2]]}
+    blend = tr.mix([tr.from_table(table).hash("items", 9).cast(id="int32")] * 2, [1, 1])
+    assert blend.select("id").convert(table)["id"].tolist() == [5]
+    with pytest.raises(ValueError, match=r"'items' is computed before mix"):
+        blend.convert(table)

@@ -48,6 +48,18 @@ SENSELESS = {
     r"put it before .ragged_batch": lambda p: p.ragged_batch().pack(9, by="item_id"),
     r"hold 500 items": lambda p: p.sample_negatives("item_id", 500),
     r"before .pack": lambda p: p.pack(9, by="item_id").sample_negatives("item_id", 9),
+    r"joins histories": lambda p: p.pack(9, by="item_id").sample_negatives("position_ids", 9),
+    r"cut before mix": lambda p: tr.mix([p, p.slice(stop=1)], [1, 1]).sample_negatives(
+        "item_id", 9
+    ),
+    r"a list of pipes": lambda p: tr.mix(p, [1]),
+    r"holds str, and the value is b'x'": lambda p: p.ragged_batch().pad("tags", value=b"x"),
+    r"can't hold the value \[1\]": lambda p: p.ragged_batch().pad("item_id", value=[1]),
+    r"cast\(\) takes a dict": lambda p: p.cast("int32"),
+    r"alias\(\) needs column names": lambda p: p.alias(new=["user"]),
+    r"must be a string, not None": lambda p: p.hash(None, 9),
+    r"buckets must be at most": lambda p: p.hash("user", 2**64),
+    r"with_labels\(\) needs at least one": lambda p: p.ragged_batch().with_labels([]),
     r"unequal steps": lambda p: p.shard(0, 2).map(dict).ragged_batch(),
     r"must be rows": lambda p: tr.mix([p, p.ragged_batch()], [1, 1]),
     r"'score' is float64 in pipe 0 .* absent": lambda p: tr.mix(

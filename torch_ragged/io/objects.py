@@ -1,7 +1,7 @@
 """Python values, NumPy arrays and tensors to Arrow arrays, keeping every dtype and value."""
 
 from collections.abc import Mapping, Sequence
-from itertools import chain
+from itertools import chain, pairwise
 from typing import Any
 
 import numpy as np
@@ -9,6 +9,7 @@ import pyarrow as pa
 import torch
 
 from torch_ragged.io.leaves import BFloat16
+from torch_ragged.ragged import Ragged
 
 _ARRAYS = (np.ndarray, torch.Tensor)
 _SEQUENCES = (list, tuple, range, *_ARRAYS)
@@ -39,6 +40,8 @@ def from_array(array: np.ndarray | torch.Tensor) -> pa.Array:
 def from_values(values: Sequence[Any]) -> pa.Array:
     """One row for each value. A value's own first dimension is a list, since it may vary."""
     types = set(map(type, values))
+    if Ragged in types:  # a row's list of lists, from one of our own pipes
+        return from_values([_nested(value) for value in values])
     has_nulls = type(None) in types
     types.discard(type(None))
     if not any(issubclass(type_, (*_SEQUENCES, Mapping)) for type_ in types):
@@ -83,6 +86,13 @@ def _joined(rows: Sequence[Any]) -> pa.Array:
     if forms != {None}:
         rows = [_items(row) for row in rows]
     return from_values(list(chain.from_iterable(rows)))
+
+
+def _nested(value: Any) -> Any:
+    if not isinstance(value, Ragged):
+        return value
+    items = _nested(value.values)
+    return [items[start:stop] for start, stop in pairwise(value.offsets.tolist())]
 
 
 def _has_chosen_dtype(empty: Any) -> bool:

@@ -3,7 +3,8 @@
 import inspect
 import operator
 import reprlib
-from collections.abc import Callable, Iterable
+import sys
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 _short = reprlib.Repr()
@@ -15,6 +16,8 @@ def integer(name: str, value: Any, least: int | None = None) -> int:
         raise TypeError(f"{name} must be an integer, not {value!r}")
     if least is not None and value < least:
         raise ValueError(f"{name} must be at least {least}, not {value}")
+    if least is not None and value > sys.maxsize:
+        raise ValueError(f"{name} must be at most 2**63 - 1, not {value}")
     return operator.index(value)
 
 
@@ -30,11 +33,26 @@ def one_of(name: str, value: Any, *choices: str) -> str:
 
 def names(columns: Any) -> Any:
     """A name, None, or names that the caller can no longer change or use up."""
+    if isinstance(columns, set | frozenset):  # whose order differs from process to process
+        return tuple(sorted(columns))
     if isinstance(columns, Iterable) and not isinstance(columns, str):
         return tuple(columns)
     if columns is not None and not isinstance(columns, str):
         raise TypeError(f"columns must be a name or a list of names, not {columns!r}")
     return columns
+
+
+def by_name(
+    method: str, given: Any, more: Mapping[str, Any], kind: type = object
+) -> dict[str, Any]:
+    """A dict and keyword arguments as one, with values of this kind."""
+    if not isinstance(given, Mapping | None):
+        raise TypeError(f".{method}() takes a dict by column, or keywords, not {given!r}")
+    merged = {**(given or {}), **more}
+    for name, value in merged.items():
+        if not isinstance(name, str) or not isinstance(value, kind):
+            raise TypeError(f".{method}() needs column names, not {name!r}: {value!r}")
+    return merged
 
 
 def describe(method: Callable[..., Any], *args: Any, **kwargs: Any) -> str:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -62,6 +63,15 @@ class Chain:
         if columns and self.labels:
             self.labels.bound(columns)
         return replace(self, columns=columns, stages=(*self.stages, stage))
+
+    def row_lengths(self, stored: np.ndarray) -> np.ndarray:
+        """The lengths that group rows. `max_tokens` counts them as they are sliced and padded."""
+        assert self.by and self.columns
+        by, outputs = self.by[1], self.columns.expressions.values()
+        made = [column for column in outputs if column.field.depth and column.follows(by)]
+        if not (made and self.batching and self.batching.max_tokens):
+            return by.lengths(stored)
+        return reduce(np.maximum, (form_of(c.field).places(c.lengths(stored)) for c in made))
 
     def columns_for(self, stored: Schema) -> Columns:
         """The stages applied to a stream's schema."""

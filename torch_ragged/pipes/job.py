@@ -71,13 +71,13 @@ class Job:
         name, column = chain.by
         if column.origin not in chain.scans:
             chain.scans[column.origin] = scan_lengths(self.source, column.origin)
-        lengths = column.lengths(chain.scans[column.origin])
+        lengths = chain.row_lengths(chain.scans[column.origin])
         longest = int(lengths.max(initial=0))
         if chain.packing and chain.packing.overflow == "error":
             remedy = 'or pass overflow="split" or "truncate"'
             _check_fits(name, longest, "the length of .pack()", chain.packing.length, remedy)
         if chain.batching and chain.batching.max_tokens:
-            remedy = "or cut rows with .slice() before .ragged_batch()"
+            remedy = "or cut rows with .slice(). Padding to max_len or multiple_of counts too"
             _check_fits(name, longest, "max_tokens", chain.batching.max_tokens, remedy)
         return lengths
 

@@ -1,8 +1,7 @@
 """Where a chain begins."""
 
 import math
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from torch_ragged.io.memory import TableSource
@@ -60,6 +59,8 @@ def mix(pipes: Sequence[Pipe], weights: Sequence[float], *, until: str = "first"
     An epoch ends when the `"first"` pipe has been read through, or `"all"` have, the others going
     round again. Shuffle, shard and batch the mix, not its parts.
     """
+    if isinstance(pipes, Pipe | Mapping) or not isinstance(weights, Iterable):
+        raise TypeError("mix takes a list of pipes and a list of weights: mix([a, b], [0.9, 0.1]).")
     pipes, weights = list(pipes), [float(weight) for weight in weights]
     if not pipes or len(pipes) != len(weights):
         raise ValueError(f"mix needs a weight for each pipe; got {len(weights)} for {len(pipes)}.")
@@ -68,7 +69,7 @@ def mix(pipes: Sequence[Pipe], weights: Sequence[float], *, until: str = "first"
     until = checked.one_of("until", until, "first", "all")
     source = MixSource([_member(number, pipe) for number, pipe in enumerate(pipes)], weights, until)
     shuffle, shard = (_shared(pipes, name) for name in ("shuffle", "shard"))
-    return PlannedPipe(replace(Chain.of(source), shuffle=shuffle, shard=shard))
+    return PlannedPipe(Chain(source, source.columns(), shuffle=shuffle, shard=shard))
 
 
 def ragged_batch(rows: Iterable[Any], *args: Any, **kwargs: Any) -> Pipe:

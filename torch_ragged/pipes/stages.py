@@ -54,23 +54,23 @@ class ColumnStages(ABC):
     @chain_method
     def select(self, columns: Names, *more: str) -> Self:
         """Keep only these columns, in this order. The others are never decoded."""
-        first = [columns] if isinstance(columns, str) else checked.names(columns)
+        first = [columns] if isinstance(columns, str | None) else checked.names(columns)
         return self._stage(naming.select, (*first, *more))
 
     @chain_method
     def rename(self, new_names: Mapping[str, str] | None = None, /, **more: str) -> Self:
         """Rename columns: `rename({"old": "new"})` or `rename(old="new")`."""
-        return self._stage(naming.rename, {**(new_names or {}), **more})
+        return self._stage(naming.rename, checked.by_name("rename", new_names, more, str))
 
     @chain_method
     def alias(self, old_names: Mapping[str, str] | None = None, /, **more: str) -> Self:
         """Give a column a second name, at no cost, to have it in two forms: `alias(new="old")`."""
-        return self._stage(naming.alias, {**(old_names or {}), **more})
+        return self._stage(naming.alias, checked.by_name("alias", old_names, more, str))
 
     @chain_method
     def cast(self, dtypes: Mapping[str, Any] | None = None, /, **more: Any) -> Self:
         """Change dtypes: `cast({"id": torch.int32})`. A value out of range is an error."""
-        return self._stage(casting.cast, {**(dtypes or {}), **more})
+        return self._stage(casting.cast, checked.by_name("cast", dtypes, more))
 
     @chain_method
     def hash(self, columns: Names, buckets: int) -> Self:

@@ -50,9 +50,9 @@ class Crew:
         with self.lock:
             self.check()
             thread = threading.Thread(target=run, name=f"torch_ragged {name}", daemon=True)
+            self._wakers.append(wake)  # first, since Ctrl-C may come while `start` waits
             thread.start()
             self._threads.append(thread)
-            self._wakers.append(wake)
 
     def ahead(self, name: str, items: Iterator[T], depth: int) -> Iterator[T]:
         """The same items, made on a new thread, at most `depth` of them ahead of their use."""

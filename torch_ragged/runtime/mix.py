@@ -3,7 +3,7 @@
 import hashlib
 import json
 from bisect import bisect_right
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from itertools import accumulate
 
@@ -15,8 +15,9 @@ from torch_ragged.plan.groups import Groups
 from torch_ragged.plan.layout import Portion
 from torch_ragged.schema import Schema
 from torch_ragged.table import Table
+from torch_ragged.transforms.cast import Cast
 from torch_ragged.transforms.columns import Columns
-from torch_ragged.transforms.expression import Context, stored_names
+from torch_ragged.transforms.expression import Context, Expression, Mixed, reachable, stored_names
 
 Member = tuple[Source, Columns]
 
@@ -32,6 +33,14 @@ class MixSource(Source):
     def __repr__(self) -> str:
         sources = [source for source, _ in self._members]
         return f"mix({sources}, {list(self._weights)}, until={self._until!r})"
+
+    def columns(self) -> Columns:
+        return Columns(
+            {
+                name: Mixed(field, (), name, tuple(own[name] for _, own in self._members))
+                for name, field in self.schema.items()
+            }
+        )
 
     @cached_property
     def portions(self) -> tuple[Portion, ...]:
@@ -73,6 +82,16 @@ class MixSource(Source):
 
     def _groups_of_each(self, columns: Sequence[str]) -> list[Groups]:
         return [member[0].groups(_reads(member, columns)) for member in self._members]
+
+
+def check_convertible(expressions: Iterable[Expression]) -> None:
+    """A table to convert has the mix's columns, so it would miss what the mixed pipes do."""
+    for column in reachable(expressions):
+        if isinstance(column, Mixed) and not all(isinstance(s, Cast) for s in column.steps()):
+            raise ValueError(
+                f"Column {column.name!r} is computed before mix(), and .convert() can't know which "
+                "pipe a table belongs to. Put those stages after mix(), or convert with one pipe."
+            )
 
 
 def _reads(member: Member, names: Sequence[str]) -> list[str]:

@@ -1,7 +1,7 @@
 """Decoding the pieces of a run of windows on a pool, a bounded distance ahead."""
 
 from collections import defaultdict, deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
 from typing import NamedTuple
 
@@ -86,7 +86,9 @@ class Reader:
                     if planned:
                         open_cursors[key] = cursors
                 for turns in cursors:
-                    tables = self._pool.submit(self._fetch, turns.cursor, piece, *turns.next())
+                    turn, done = turns.next()
+                    tables = self._pool.submit(self._fetch, turns.cursor, piece, turn)
+                    tables.add_done_callback(done)  # also if the pool drops the task as it stops
                     yield _Task(number, nbytes / len(cursors), tables)
 
     def _parts(self, pieces: int, nbytes: float) -> int:
@@ -101,17 +103,15 @@ class Reader:
         self._cursors.add(cursor)
         return _Turns(cursor)
 
-    def _fetch(self, cursor: Cursor, piece: Piece, turn: Future, done: Future) -> list[Table]:
-        try:
-            turn.result()
-            with self._clocks.decode():
-                tables = cursor.fetch(piece, self._crew.check)
-            if cursor.is_spent:
-                cursor.close()
-                self._cursors.discard(cursor)
-            return tables
-        finally:
-            done.set_result(None)
+    def _fetch(self, cursor: Cursor, piece: Piece, turn: Future) -> list[Table]:
+        turn.result()
+        self._crew.check()
+        with self._clocks.decode():
+            tables = cursor.fetch(piece, self._crew.check)
+        if cursor.is_spent:
+            cursor.close()
+            self._cursors.discard(cursor)
+        return tables
 
 
 class _Turns:
@@ -122,10 +122,11 @@ class _Turns:
         self._last: Future[None] = Future()
         self._last.set_result(None)
 
-    def next(self) -> tuple[Future[None], Future[None]]:
-        """What the next task waits for, and what it completes."""
-        turn, self._last = self._last, Future()
-        return turn, self._last
+    def next(self) -> tuple[Future[None], Callable[[object], None]]:
+        """What the next task waits for, and what to call once it has ended."""
+        turn, done = self._last, Future[None]()
+        self._last = done
+        return turn, lambda _: done.set_result(None)
 
 
 def _each(pieces: Pieces) -> Iterator[tuple[tuple[int, int], Piece]]:

@@ -25,7 +25,7 @@ _DTYPES = {
 class Cast(Expression):
     name: str
 
-    reads_values = True
+    reads_values = by_item = True
 
     def compute(self, context: Context, *inputs: Any) -> Any:
         return map_values(inputs[0], self._convert)

@@ -30,7 +30,7 @@ class Columns:
 
     def named(self, names: Names) -> tuple[str, ...]:
         """The columns that a stage was given. They must be readable."""
-        found = self.schema.resolve(names)
+        found = self.schema.resolve([names] if names is None else names)
         self.schema.check_readable(found)
         return found
 

@@ -35,6 +35,7 @@ class Expression(ABC):
 
     reads_values: ClassVar[bool] = False  # then its inputs' values must be on the host
     is_random: ClassVar[bool] = False  # then it needs the epoch and the rows' ids
+    by_item: ClassVar[bool] = False  # then it may as well be applied after rows are cut
 
     @abstractmethod
     def compute(self, context: Context, *inputs: Any) -> Any: ...
@@ -42,6 +43,10 @@ class Expression(ABC):
     def lengths(self, stored: np.ndarray) -> np.ndarray:
         """The rows' lengths, given those of `origin`."""
         return self.inputs[0].lengths(stored)
+
+    def follows(self, other: "Expression") -> bool:
+        """Whether its rows have their structure from `other`."""
+        return self is other or any(first.follows(other) for first in self.inputs[:1])
 
     @property
     def origin(self) -> str:
@@ -62,6 +67,17 @@ class Stored(Expression):
     @property
     def origin(self) -> str:
         return self.name
+
+
+@dataclass(frozen=True, eq=False)
+class Mixed(Stored):
+    """A column of a mix, which each of the mixed pipes has made in its own way."""
+
+    parts: tuple[Expression, ...]
+
+    def steps(self) -> list[Expression]:
+        """What was done to it before the mix."""
+        return [step for step in reachable(self.parts) if not isinstance(step, Stored)]
 
 
 @dataclass(frozen=True, eq=False)

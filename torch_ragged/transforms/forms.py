@@ -26,6 +26,10 @@ class Form(ABC):
     def blocks(self, name: str, field: Field, column: Any, cuts: np.ndarray) -> list[Block]:
         """A block for each key, in memory that nothing else shares."""
 
+    def places(self, lengths: np.ndarray) -> np.ndarray:
+        """How wide a batch is if its longest row has each of these lengths."""
+        return lengths
+
     def check(self, name: str, field: Field) -> None:  # noqa: B027
         """Refuse a field that this form can't hold. A later `.cast` may have changed it."""
 

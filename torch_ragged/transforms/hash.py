@@ -20,7 +20,7 @@ _FNV_BASIS, _FNV_PRIME = np.uint64(0xCBF29CE484222325), np.uint64(0x100000001B3)
 class Hashed(Expression):
     buckets: int
 
-    reads_values = True
+    reads_values = by_item = True
 
     def compute(self, context: Context, *inputs: Any) -> Any:
         return map_values(inputs[0], self._hash)

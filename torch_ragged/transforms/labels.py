@@ -19,6 +19,10 @@ class WithLabels:
     single: bool
     keys: tuple[str, ...] | None = None  # None after `.map`, where only the batch can tell
 
+    def __post_init__(self) -> None:
+        if not self.names:
+            raise ValueError(".with_labels() needs at least one column.")
+
     def bound(self, columns: Columns) -> "WithLabels":
         keys = []
         for name in columns.named(self.names):
@@ -38,8 +42,8 @@ class WithLabels:
     def _keys_in(self, batch: Mapping[str, Any]) -> list[str]:
         keys = []
         for name in self.names:
-            parts = tuple(name + suffix for suffix in _SUFFIXES)
+            parts = tuple(name + suffix for suffix in (*_SUFFIXES, "."))  # "." for a struct
             if not (found := [key for key in batch if key == name or key.startswith(parts)]):
                 raise KeyError(f"There is no label {name!r} in what .map() gave: {list(batch)}.")
-            keys += found
+            keys += [key for key in found if key == name or not key.endswith("__mask")]
         return keys

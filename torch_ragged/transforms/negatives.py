@@ -13,8 +13,8 @@ from torch_ragged.schema import Field
 from torch_ragged.table import Lists
 from torch_ragged.transforms.aligned import Aligned
 from torch_ragged.transforms.columns import Columns
-from torch_ragged.transforms.expression import Context, Expression, reachable
-from torch_ragged.transforms.pack import Packed
+from torch_ragged.transforms.expression import Context, Expression, Mixed, reachable
+from torch_ragged.transforms.pack import OfPacks
 from torch_ragged.transforms.slice import Sliced
 
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
@@ -67,7 +67,7 @@ def sample_negatives(
         raise ValueError(f"Negatives need a list of integer ids, but column {column!r} is {field}.")
     if num_items > np.iinfo(field.storage).max:
         raise ValueError(f"Column {column!r} is {field}: .cast() it to hold {num_items:,} items.")
-    if any(isinstance(expression, Packed) for expression in reachable([history])):
+    if any(isinstance(expression, OfPacks) for expression in reachable([history])):
         raise ValueError("Put .sample_negatives() before .pack(), which joins histories.")
     columns.check_free(name, "Name the new one with sample_negatives(name=...).")
     inputs: tuple[Expression, ...] = (_unsliced(history),)
@@ -80,6 +80,11 @@ def sample_negatives(
 def _unsliced(lists: Expression) -> Expression:
     if isinstance(lists, Sliced | Aligned):
         return _unsliced(lists.inputs[0])
+    if isinstance(lists, Mixed) and any(isinstance(step, Sliced) for step in lists.steps()):
+        raise ValueError(
+            f"Negatives must avoid the whole history, but {lists.name!r} was cut before mix(). "
+            "Put .slice() and .next_item() after mix()."
+        )
     if len(lists.inputs) == 1:
         return replace(lists, inputs=(_unsliced(lists.inputs[0]),))
     return lists

@@ -2,7 +2,9 @@
 
 import functools
 import math
+from collections.abc import Hashable
 from dataclasses import dataclass, replace
+from numbers import Number
 from typing import Any
 
 import numpy as np
@@ -22,6 +24,7 @@ from torch_ragged.transforms.forms import Form, RunTooLarge
 from torch_ragged.transforms.widths import MaxLen, Widths, by_column, max_lens_by_column
 
 _MOST_IN_A_RUN = 256 << 20  # runs are sized by the batches before them, and these may be far wider
+_BOUNDS = 16  # the bytes of an inner list's start and stop
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,9 +40,12 @@ class Padded(Form):
     def keys(self, name: str, field: Field) -> list[str]:
         return [name, f"{name}__mask"] if self.mask else [name]
 
+    def places(self, lengths: np.ndarray) -> np.ndarray:
+        return self.widths.of(0, lengths)
+
     def check(self, name: str, field: Field) -> None:
         try:
-            self._fill(field)
+            self._filler(field) if field.is_text else self._fill(field)
         except ValueError as error:
             raise ValueError(f"Can't pad column {name!r}: {error}.") from None
 
@@ -48,7 +54,7 @@ class Padded(Form):
         for level in range(field.depth):
             is_last = level == field.depth - 1
             column, widths = self.widths.fit(name, level, column, cuts)
-            item_bytes = field.storage.itemsize * math.prod(field.shape) if is_last else 1
+            item_bytes = field.storage.itemsize * math.prod(field.shape) if is_last else _BOUNDS
             self._check_size(name, np.diff(cuts) * widths.astype(float) * item_bytes)
             slots = self.widths.max_lens[level] or slot_offsets(widths, cuts)
             cuts = slots[cuts] if isinstance(slots, np.ndarray) else cuts * slots
@@ -66,12 +72,23 @@ class Padded(Form):
             fill = self._fill(field)
             return kernels_for(values).pad(values, starts, stops, slots, left=left, fill=fill)
         places = cpu.positions(starts, stops, slots, left)
-        padded = np.full(len(places), field.dtype(), object)  # type: ignore[operator]
+        padded = np.empty(len(places), object)
+        padded.fill(self._filler(field))
         padded[places >= 0] = to_objects(take(values, places[places >= 0]), field.dtype)
         return padded
 
     def _fill(self, field: Field) -> bytes:
-        return b"" if field.is_text else _fill_bits(repr(self.value), self.value, field.dtype)
+        bits = _fill_bits if isinstance(self.value, Hashable) else _fill_bits.__wrapped__
+        return bits(repr(self.value), self.value, field.dtype)
+
+    def _filler(self, field: Field) -> str | bytes | None:
+        """Text pads with text. A number is meant for the other columns."""
+        kind: Any = field.dtype
+        if isinstance(self.value, Number):
+            return kind()
+        if not isinstance(self.value, kind | None):
+            raise ValueError(f"it holds {kind.__name__}, and the value is {self.value!r}")
+        return self.value
 
     def _check_size(self, name: str, nbytes: np.ndarray) -> None:
         if (total := nbytes.sum()) > min(self.max_bytes, _MOST_IN_A_RUN):

@@ -9,8 +9,6 @@ from torch_ragged.table import Lists
 from torch_ragged.transforms.columns import Columns, Names
 from torch_ragged.transforms.expression import Context, Expression
 
-_FAR = 1 << 62  # beyond any row, and still safe to add to an index
-
 
 @dataclass(frozen=True, eq=False)
 class Sliced(Expression):
@@ -41,11 +39,12 @@ def sliced(
     starts: np.ndarray, stops: np.ndarray, start: int | None, stop: int | None
 ) -> tuple[np.ndarray, np.ndarray]:
     """The starts and stops of `row[start:stop]` for each row."""
+    far = np.iinfo(starts.dtype).max // 2  # beyond any row, and still safe to add to an index
 
     def place(index: int) -> np.ndarray:
         if index < 0:
-            return np.maximum(stops + max(index, -_FAR), starts)
-        return np.minimum(starts + min(index, _FAR), stops)
+            return np.maximum(stops + max(index, -far), starts)
+        return np.minimum(starts + min(index, far), stops)
 
     first = place(start) if start else starts
     return first, stops if stop is None else np.maximum(place(stop), first)

@@ -23,14 +23,19 @@ class Widths:
     keep: Keep
     multiple_of: int = 1
 
+    def of(self, level: int, longest: np.ndarray) -> np.ndarray:
+        """The widths of batches with these longest rows."""
+        if max_len := self.max_lens[level]:
+            return np.full_like(longest, max_len)
+        return longest + -longest % self.multiple_of if self.multiple_of > 1 else longest
+
     def fit(
         self, name: str, level: int, lists: Lists, cuts: np.ndarray
     ) -> tuple[Lists, np.ndarray]:
         """The rows, cut to fit, and the width of each batch."""
         max_len = self.max_lens[level]
         if max_len is None:
-            longest = longest_rows(lists.starts, lists.stops, cuts)
-            return lists, longest + -longest % self.multiple_of if self.multiple_of > 1 else longest
+            return lists, self.of(level, longest_rows(lists.starts, lists.stops, cuts))
         if self.keep:
             ends = (-max_len, None) if self.keep == "last" else (None, max_len)
             lists = Lists(lists.values, *sliced(lists.starts, lists.stops, *ends))
