@@ -2,6 +2,7 @@ import pytest
 
 from tests.cache.data import write
 from torch_ragged.io.parquet import ParquetSource
+from torch_ragged.runtime.cursor import Cursor
 
 
 @pytest.fixture(scope="session")
@@ -17,12 +18,13 @@ def where(request, tmp_path):
 
 @pytest.fixture
 def decoded(monkeypatch):
-    """The (column, row group) of every reading of a Parquet file in this process."""
-    log, read = [], ParquetSource.read
+    """The (column, row group) of every Parquet cursor in this process. Samples of text are none."""
+    log, start = [], Cursor.__init__
 
-    def logged(self, group, columns, *rest):
-        log.extend((name, group) for name in columns)
-        return read(self, group, columns, *rest)
+    def logged(self, source, group, columns, *rest):
+        if isinstance(source, ParquetSource):
+            log.extend((name, group) for name in columns)
+        start(self, source, group, columns, *rest)
 
-    monkeypatch.setattr(ParquetSource, "read", logged)
+    monkeypatch.setattr(Cursor, "__init__", logged)
     return log

@@ -58,7 +58,8 @@ def test_tables_can_be_cached(where):
         assert bits(source.cache(**where)) == bits(source)
 
 
-def test_text_may_be_far_larger_than_its_footer_says(tmp_path, where, monkeypatch):
+def test_text_may_be_far_larger_than_its_estimate(tmp_path, where, monkeypatch):
+    monkeypatch.setattr("torch_ragged.runtime.caches.Cache._estimate", lambda *_: 100)
     monkeypatch.setattr("torch_ragged.runtime.scan.ORDERED_WINDOW_BYTES", 2000)
     monkeypatch.setattr("torch_ragged.runtime.caches.ram._MOVE_BYTES", 1000)
     texts = [["a", "z", f"m{at // 100}" * 200][min(at % 100, 2)] for at in range(1000)]

@@ -6,6 +6,7 @@ import os
 import resource
 import shutil
 import signal
+import zlib
 from pathlib import Path
 
 import numpy as np
@@ -13,9 +14,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import pytest
+from fsspec.implementations.local import LocalFileSystem
 
 import torch_ragged as tr
 from tests.cache.data import bits
+from torch_ragged.io import cache_files
 from torch_ragged.io.cache_files import Draft
 from torch_ragged.io.parquet import ParquetSource
 
@@ -40,7 +43,7 @@ def items(data, folder, column="items", **options):
 
 
 def names_in(folder):
-    return sorted(path.suffix or path.name for path in folder.glob("torch_ragged-*/*"))
+    return sorted(path.suffix or path.name for path in folder.glob("_torch_ragged-*/*"))
 
 
 def rewrite(path, **changes):
@@ -89,6 +92,34 @@ def test_even_if_its_size_footer_and_time_stay_the_same(data, folder):
     assert identities == identities[:1] * 3
 
 
+def test_an_array_that_is_written_to_spoils_no_later_run(folder):
+    def cached(array):
+        return tr.from_table({"x": array}).cache(dir=folder).ragged_batch(3)
+
+    pipe = cached(array := np.arange(3))
+    array *= 2
+    assert next(iter(pipe))["x"].tolist() == [0, 2, 4]
+    assert next(iter(cached(np.arange(3))))["x"].tolist() == [0, 1, 2]
+
+
+def test_other_file_systems_hit_the_cache_unless_they_hide_changes(data, folder, decoded):
+    class Timeless(LocalFileSystem):
+        def info(self, path, **options):
+            return {key: super(Timeless, self).info(path)[key] for key in ("name", "size", "type")}
+
+    for _ in range(2):
+        assert items(data, folder, filesystem=LocalFileSystem()) == ROWS
+    assert len(decoded) == 1
+    with pytest.raises(ValueError, match="can't tell when its data changes"):
+        items(data, folder, filesystem=Timeless())
+
+
+def test_the_cache_may_lie_among_the_data(data, folder, decoded):
+    for _ in range(2):
+        assert items(folder.parent, folder) == ROWS
+    assert len(decoded) == 1
+
+
 def test_options_that_change_values_are_part_of_the_key(data, folder):
     pq.write_table(pa.table({"id": [0, 1], "items": [[None], [5]]}), data)
     for fill in (-1, -2):
@@ -114,6 +145,8 @@ DAMAGE = {
     "offsets below zero": lambda path: rewrite(path, offsets_0=[-5, 2, 2, 3]),
     "a row short": lambda path: rewrite(path, offsets_0=[0, 2, 3]),
     "a value short": lambda path: rewrite(path, values=[1, 2]),
+    "a wrong value": lambda path: rewrite(path, values=[1, 2, 4]),
+    "an item in the wrong row": lambda path: rewrite(path, offsets_0=[0, 1, 2, 3]),
     "a null": lambda path: rewrite(path, values=[1, None, 3]),
     "another table": lambda path: save(path, pa.record_batch({"values": [1, 2, 3]})),
 }
@@ -123,10 +156,24 @@ DAMAGE = {
 def test_a_damaged_file_is_written_again(data, folder, damage):
     items(data, folder)
     (path,) = folder.rglob("*.arrow")
-    sound = path.read_bytes()
+    sound = pa.ipc.open_file(path.read_bytes()).read_all()
     damage(path)
     assert items(data, folder) == ROWS
-    assert path.read_bytes() == sound
+    assert pa.ipc.open_file(path.read_bytes()).read_all() == sound
+
+
+def test_a_file_is_read_through_only_if_touched_and_kept_if_sound(
+    data, folder, decoded, monkeypatch
+):
+    items(data, folder)
+    decoded.clear()
+    summed, checksum = [], cache_files._checksum
+    monkeypatch.setattr(cache_files, "_checksum", lambda b: summed.append(b) or checksum(b))
+    assert items(data, folder) == ROWS
+    assert not summed
+    next(folder.rglob("*.arrow")).touch()
+    assert items(data, folder) == ROWS
+    assert summed and not decoded
 
 
 def test_the_file_of_another_column_is_not_taken_for_this_one(data, folder):
@@ -222,7 +269,7 @@ def test_a_relative_folder_is_fixed_when_the_pipe_is_built(data, folder, monkeyp
 
 def test_format_1_is_read_as_the_manual_states_it(folder):
     """The file holds other text than the table, which shows that it is the one being read."""
-    place = folder / "torch_ragged-1-e008aad69a3d5e0ba8c5a1c81ad5c18c"
+    place = folder / "_torch_ragged-1-e008aad69a3d5e0ba8c5a1c81ad5c18c"
     buffers = {
         "offsets_0": np.array([0, 1, 3]),
         "offsets_1": np.array([0, 2, 2, 3]),
@@ -231,6 +278,7 @@ def test_format_1_is_read_as_the_manual_states_it(folder):
     }
     lists = {n: pa.LargeListArray.from_arrays([0, len(b)], b) for n, b in buffers.items()}
     marks = {"cache": place.name, "column": '["words", "str", 1, [], null]'}
+    marks["crc32"] = f"{zlib.crc32(b''.join(buffers.values())):08x}"
     place.mkdir(parents=True)
     save(place / "8bc1aacd02da8435c8c1ea2222d675a3.arrow", pa.record_batch(lists, metadata=marks))
     (batch,) = tr.from_table({"words": [["a"], ["b"]]}).cache(dir=folder).ragged_batch(2)

@@ -1,7 +1,12 @@
 """The device builds, bit for bit, the batches that the CPU does."""
 
+import contextlib
+import gc
+from itertools import islice
+
 import pytest
 import torch
+from torch.multiprocessing.reductions import StorageWeakRef
 from torch.utils._pytree import tree_leaves
 from torch.utils.data import DataLoader
 
@@ -111,6 +116,33 @@ def test_writing_to_a_batch_changes_no_other_and_no_cache(files, arrives_on):
         for tensor in batch.values():
             tensor.zero_()
     assert bits(pipe) == expected
+
+
+@pytest.mark.parametrize("ending", ["break", "an error in a run", "an error in a window"])
+def test_device_memory_is_freed_without_the_garbage_collector(
+    files, arrives_on, ending, monkeypatch
+):
+    held, upload = [], staged.upload
+
+    def watched(parts, device):
+        if ending == "an error in a window" and parts[0].dtype == "float32":
+            raise ValueError("out of memory")
+        held.append(StorageWeakRef((tensor := upload(parts, device)).untyped_storage()))
+        return tensor
+
+    monkeypatch.setattr(staged, "upload", watched)
+    monkeypatch.setattr("torch_ragged.runtime.executor._ROWS_WORTH_A_TASK", 1)
+    # Triton's interpreter keeps its arguments in cycles of its own.
+    monkeypatch.setattr(staged.gpu, "pad", lambda v, s, _, n, **o: v.new_empty(len(s) * n))
+    pipe = tr.read_parquet(files, ["id", "items", "dwell"]).shuffle().ragged_batch(10).to("cuda")
+    pipe = pipe.pad(max_len=2, keep=None if ending == "an error in a run" else "last")
+    gc.disable()
+    try:
+        with contextlib.suppress(ValueError):
+            assert len(list(islice(pipe, 3))) == 3 and ending == "break"
+        assert held and all(reference.expired() for reference in held)
+    finally:
+        gc.enable()
 
 
 def test_a_gpu_cache_can_deliver_on_the_cpu(files, arrives_on, uploaded):

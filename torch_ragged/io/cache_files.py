@@ -9,7 +9,9 @@ import hashlib
 import os
 import shutil
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+import time
+import zlib
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -24,19 +26,27 @@ class CacheFolder:
     """The cached columns of one version of a source. `key` names a column and its type."""
 
     def __init__(self, root: Path, version: str) -> None:
-        self.path = root / f"torch_ragged-{FORMAT}-{_digest(version)}"
+        # Readers of Parquet skip names that start with _, so it may lie among the data.
+        self.path = root / f"_torch_ragged-{FORMAT}-{_digest(version)}"
 
     def read(self, key: str) -> dict[str, np.ndarray] | None:
         """The column's buffers, mapped. None if its file is missing, damaged or another's."""
         try:
             buffers, marks = _mapped(self._file(key))
+            modified = self._file(key).stat().st_mtime_ns
         except (FileNotFoundError, pa.ArrowException, ValueError):
             return None
         except OSError as error:
             if error.errno:  # pyarrow reports some damage as an OSError without a number
                 raise
             return None
-        return buffers if marks == self._marks(key) else None
+        if not marks.items() >= self._marks(key).items():
+            return None
+        # Reading all of a large cache would hold up every rank's start, so only if it was touched.
+        is_untouched = marks.get(b"mtime_ns") == b"%d" % modified
+        if is_untouched or marks.get(b"crc32") == _checksum(buffers.values()):
+            return buffers
+        return None
 
     @contextlib.contextmanager
     def writing(self) -> Iterator["Draft"]:
@@ -71,12 +81,16 @@ class Draft:
 
     def publish(self, key: str, dtypes: Mapping[str, np.dtype]) -> None:
         lists = {name: _as_one_list(self._spool(key, name), dtypes[name]) for name in dtypes}
-        batch = pa.record_batch(lists, metadata=self._folder._marks(key))
+        modified = (int(time.time()) - 1) * 10**9  # in the past, so any later write differs
+        checksum = _checksum(one.values.to_numpy() for one in lists.values())
+        marks = self._folder._marks(key) | {b"crc32": checksum, b"mtime_ns": b"%d" % modified}
+        batch = pa.record_batch(lists, metadata=marks)
         whole = self._scratch / "whole"
         with pa.OSFile(str(whole), "wb") as sink:
             with pa.ipc.new_file(sink, batch.schema) as writer:
                 writer.write_batch(batch)
             os.fsync(sink.fileno())
+        os.utime(whole, ns=(modified, modified))
         whole.replace(self._folder._file(key))
         for name in dtypes:
             self._spool(key, name).unlink()
@@ -100,7 +114,14 @@ def _mapped(path: Path) -> tuple[dict[str, np.ndarray], dict[bytes, bytes]]:
     if not all(map(pa.types.is_large_list, batch.schema.types)):
         raise ValueError("not a cache file")
     buffers = {name: batch[name].values.to_numpy() for name in batch.schema.names}
-    return buffers, batch.schema.metadata
+    return buffers, batch.schema.metadata or {}
+
+
+def _checksum(buffers: Iterable[np.ndarray]) -> bytes:
+    checksum = 0
+    for buffer in buffers:
+        checksum = zlib.crc32(buffer.data, checksum)
+    return b"%08x" % checksum
 
 
 def _digest(text: str) -> str:

@@ -66,11 +66,8 @@ class Source(ABC):
         return None
 
     def stored_lengths(self, column: str) -> np.ndarray | None:
-        """A list column's row lengths, if an earlier run left them with `store_lengths`."""
+        """A list column's row lengths, if the source can tell them without a scan."""
         return None
-
-    def store_lengths(self, column: str, lengths: np.ndarray) -> None:  # noqa: B027
-        """Keep a scan's result for later runs, if this source has a place for it."""
 
 
 class StreamPass(ABC):

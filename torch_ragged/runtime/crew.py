@@ -76,9 +76,12 @@ class Crew:
         def take() -> Any:
             item, error = made.get()
             room.put(None)
-            if error:
-                raise error
-            return item
+            try:
+                if error:
+                    raise error
+                return item
+            finally:
+                del error  # its traceback holds this frame, and a cycle would hold a window
 
         for _ in range(depth):
             room.put(None)
@@ -133,6 +136,7 @@ class Pool:
             future.set_exception(Stopped())
         except BaseException as error:
             future.set_exception(error)
+        del task, future  # an error's traceback holds this frame, and a cycle would hold a window
         return True
 
 

@@ -6,6 +6,7 @@ The windows thread is a window ahead of the runs thread, which is a few runs ahe
 """
 
 from collections.abc import Callable, Generator, Iterator, Sequence
+from concurrent.futures import Future
 from typing import Any
 
 import numpy as np
@@ -40,8 +41,9 @@ def execute(
         windows = _Windows(source, groups, builder, gather).load(work.visits, reader)
         orders = cut_runs(crew.ahead("windows", windows, 1), work.cuts, builder)
         started = map(lambda order: gather.submit(builder.start, *order), orders)  # noqa: C417
-        for future in crew.ahead("runs", started, min(threads + 1, _RUNS_IN_FLIGHT)):
-            yield from builder.finish(*future.result())
+        futures = crew.ahead("runs", started, min(threads + 1, _RUNS_IN_FLIGHT))
+        for built in map(Future.result, futures):  # a failed one in a local would make a cycle
+            yield from builder.finish(*built)
     finally:
         if crew.close():
             reader.close()
@@ -98,7 +100,7 @@ class _Windows:
         if len(rows) < _ROWS_WORTH_A_TASK:
             arranged = list(map(arrange, names))
         else:
-            arranged = [task.result() for task in [self._pool.submit(arrange, n) for n in names]]
+            arranged = list(map(Future.result, [self._pool.submit(arrange, n) for n in names]))
         columns = dict(zip(names, arranged, strict=True))
         table = Table(columns, len(rows), ids if self._recipe.is_random else None)
         return Rows(table, None if selection.packs is None else selection)

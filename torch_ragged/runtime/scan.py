@@ -56,5 +56,4 @@ def scan_lengths(source: Source, column: str) -> np.ndarray:
             for lists in chunks[column]:
                 lengths[done : done + len(lists)] = lists.lengths
                 done += len(lists)
-    source.store_lengths(column, lengths)
     return lengths

@@ -25,6 +25,8 @@ class DiskCache(Cache):
         found = self._map(columns)
         if len(found) == len(columns):  # so a finished cache may be read-only
             return found
+        # An array in a table may have been written to since, and would be filed as its old self.
+        self._folder = CacheFolder(self._folder.path.parent, self._source.version())
         with self._folder.writing() as draft:
             found |= self._map([n for n in columns if n not in found])  # another rank's work
             if missing := [name for name in columns if name not in found]:
