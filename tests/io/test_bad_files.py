@@ -1,14 +1,18 @@
 """Every fault in a file is an error that names it."""
 
 import base64
+import contextlib
+import multiprocessing
 import os
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet.encryption as pe
 import pytest
 
 from tests.io.reading import read, write
+from torch_ragged.io import filters
 from torch_ragged.io.parquet import ParquetSource
 
 
@@ -29,6 +33,34 @@ def test_a_spoilt_file(tmp_path, spoil, words):
     with pytest.raises((ValueError, OSError), match=rf"b\.parquet.*{words}") as raised:
         read(ParquetSource(tmp_path))
     assert str(raised.value).isprintable()
+
+
+def flip_footer_bits(path):
+    data = path.read_bytes()
+    for at in range(len(data) - 8 - int.from_bytes(data[-8:-4], "little"), len(data) - 8):
+        path.write_bytes(data[:at] + bytes([data[at] ^ 2]) + data[at + 1 :])
+        with contextlib.suppress(OSError, ValueError):
+            assert all(len(rows) == 3 for rows in read(ParquetSource(path)).values())
+        with contextlib.suppress(OSError, ValueError):
+            ParquetSource(path, filter=pc.field("id") > 1)
+
+
+def test_a_flipped_bit_in_a_footer_neither_aborts_nor_loses_rows(tmp_path, monkeypatch):
+    monkeypatch.setattr(filters, "_WORTH_REASONING_ROWS", 0)
+    data = {"id": [1, 2, 3], "tags": [["a"], [], ["b", "c"]]}
+    path = write(tmp_path / "a.parquet", data, store_schema=False)
+    child = multiprocessing.get_context("fork").Process(target=flip_footer_bits, args=[path])
+    child.start()
+    child.join()
+    assert child.exitcode == 0
+
+
+def test_a_footer_that_would_abort_is_refused_in_a_large_file_too(tmp_path):
+    path = write(tmp_path / "a.parquet", {"identifier": np.arange(100_000)}, store_schema=False)
+    optional = b"\x25\x02\x18\x0aidentifier"
+    path.write_bytes(path.read_bytes().replace(optional, optional.replace(b"\x02", b"\0")))
+    with pytest.raises(OSError, match=r"a\.parquet.*damaged"):
+        read(ParquetSource(path))
 
 
 def test_other_data_in_the_folder_is_not_skipped(tmp_path):

@@ -15,7 +15,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.io.reading import collect, read, write
-from torch_ragged.io import index
+from torch_ragged.io import index, sizes
+from torch_ragged.io.memory import TableSource
 from torch_ragged.io.parquet import ParquetSource
 from torch_ragged.table import nbytes
 
@@ -68,6 +69,30 @@ def test_estimates_are_near_the_decoded_size(path):
         assert 0.7 < source.groups([name]).nbytes[0] / nbytes(table.columns[name]) < 2
     assert source.groups(list(ROWS)).cursor_bytes > source.groups(["id"]).cursor_bytes
     assert ParquetSource(path, "items").groups(["items"]).nbytes == source.groups(["items"]).nbytes
+
+
+@pytest.mark.parametrize("statistics", [True, False])
+@pytest.mark.parametrize("kind", ["even", "late", "listed"])
+def test_estimates_see_through_a_dictionary(tmp_path, kind, statistics):
+    for number, length in enumerate([5, 5, 5000, 5, 5]):
+        codes = np.arange(1000) // 500 * 2 if kind == "late" else np.arange(1000) % 3
+        text = pa.DictionaryArray.from_arrays(codes, ["a", "m" * length, "z" * length])
+        column = pa.ListArray.from_arrays(np.arange(101) * 10, text) if kind == "listed" else text
+        options = {"store_schema": False, "write_statistics": statistics}
+        write(tmp_path / f"{number}.parquet", {"c": column}, **options)
+    source = ParquetSource(tmp_path)
+    groups = source.groups(["c"])
+    for group, rows in enumerate(groups.rows):
+        real = sum(nbytes(t.columns["c"]) for t in source.read(group, ["c"], 0, rows, rows))
+        assert 0.9 < groups.nbytes[group] / real < 2
+
+
+def test_a_sample_does_not_depend_on_where_chunks_end(monkeypatch):
+    monkeypatch.setattr(sizes, "_SAMPLE_BYTES", 1000)
+    text = TableSource({"c": ["x" * row for row in range(100)]}).resident(["c"]).columns["c"]
+    for step in 1, 7, 100:
+        chunks = (text[at : at + step] for at in range(0, 100, step))
+        assert sizes.mean_row_bytes(chunks) == 8 + 37 / 2  # the first 38 rows
 
 
 def test_many_threads_share_a_source_whose_footers_do_not_all_fit(tmp_path, monkeypatch):

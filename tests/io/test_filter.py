@@ -1,6 +1,7 @@
 """`filter=` keeps exactly the rows that pyarrow would, and reads no more than it must."""
 
 import datetime as dt
+from unittest import mock
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -11,6 +12,7 @@ from hypothesis import strategies as st
 from pyarrow.compute import field
 
 from tests.io.reading import read, write
+from torch_ragged.io import filters
 from torch_ragged.io.parquet import ParquetSource
 
 TABLE = pa.table(
@@ -69,7 +71,8 @@ def folder(tmp_path_factory):
 @settings(max_examples=120)
 @given(expressions)
 def test_rows_equal_pyarrows_own_filter(folder, expression):
-    rows = read(ParquetSource(folder, ["id", "items"], filter=expression))
+    with mock.patch.object(filters, "_WORTH_REASONING_ROWS", 0):
+        rows = read(ParquetSource(folder, ["id", "items"], filter=expression))
     assert rows == TABLE.filter(expression).select(["id", "items"]).to_pydict()
 
 
@@ -90,7 +93,8 @@ def test_files_of_other_partitions_are_never_opened(tmp_path, keep):
     [field("id") > 5, field("name") >= "n6", field("day") > dt.date(1970, 1, 6)],
     ids=["integer", "text", "date"],
 )
-def test_only_the_filters_columns_of_possible_groups_are_scanned(tmp_path, keep):
+def test_only_the_filters_columns_of_possible_groups_are_scanned(tmp_path, keep, monkeypatch):
+    monkeypatch.setattr(filters, "_WORTH_REASONING_ROWS", 0)
     data = {
         "id": range(10),
         "name": [f"n{row}" for row in range(10)],
@@ -104,6 +108,13 @@ def test_only_the_filters_columns_of_possible_groups_are_scanned(tmp_path, keep)
         stored[start : start + 20] = b"\xff" * 20
     path.write_bytes(stored)
     assert read(ParquetSource(path, "id", filter=keep)) == {"id": [6, 7, 8, 9]}
+
+
+@pytest.mark.parametrize("root", ["", "day=1"])
+def test_a_key_that_the_files_also_store_rules_out_no_file(tmp_path, root):
+    write(tmp_path / "day=1/a.parquet", {"day": [1.0]})
+    write(tmp_path / "day=1/b.parquet", {"day": [1.5]})
+    assert read(ParquetSource(tmp_path / root, filter=field("day") > 1)) == {"day": [1.5]}
 
 
 def test_text_views_in_the_filter_and_in_the_rows(tmp_path):
@@ -135,6 +146,7 @@ def test_a_filter_across_drifting_files(tmp_path):
         (field("nmae") == "a", ValueError, "no column 'nmae'. Did you mean 'name'"),
         (field("s.a") == 1, ValueError, r"field\('parent', 'child'\)"),
         (field("name") > 1, ValueError, "does not fit the data"),
+        (field(0) == 1, ValueError, "must name its columns"),
         (field("id") + 1, ValueError, "true or false"),
         ([("id", ">", 1)], TypeError, "pyarrow expression"),
     ],

@@ -31,6 +31,7 @@ _STORAGE = {
         for type_ in (pa.date64(), pa.time64("us"), pa.timestamp("s"), pa.duration("s"))
     },
 }
+_PLAIN = {dtype: type(pa.nulls(0, pa.from_numpy_dtype(dtype))) for dtype in _STORAGE.values()}
 _WRAPPERS = (pa.ExtensionArray, pa.DictionaryArray, pa.RunEndEncodedArray, pa.MapArray)
 
 
@@ -41,12 +42,32 @@ class Converter:
         self.name, self.leaf, self.field, self.fill = name, leaf, field, fill
         self._is_text, self._storage = field.is_text, field.storage
         self._has_own_type = (leaf.field.dtype, leaf.field.unit) == (field.dtype, field.unit)
+        is_simple = len(leaf.path) == 1 and field.depth < 2 and not (field.shape or leaf.extension)
+        self._is_plain = is_simple and self._has_own_type and not self._is_text
 
     def __call__(self, array: pa.Array, where: str) -> Column:
+        if self._is_plain and (column := self._as_it_is(array)) is not None:
+            return column
         try:
             return self._column(array, self.leaf.path[1:], self.field.depth, self.field.shape)
         except Refusal as refusal:
             raise ValueError(f"Column {self.name!r} of {where} {refusal}") from None
+
+    def _as_it_is(self, array: pa.Array) -> Column | None:
+        """A short cut for numbers and lists of them with no nulls, for many small files."""
+        if not self.field.depth:
+            return self._plain_numbers(array)
+        if type(array) is not pa.ListArray or array.null_count:
+            return None
+        values, offsets = self._plain_numbers(array.values), _offsets(array)
+        if values is None or offsets[0] or offsets[-1] != len(values):
+            return None
+        return Lists.from_offsets(values, offsets)
+
+    def _plain_numbers(self, array: pa.Array) -> np.ndarray | None:
+        if type(array) is not _PLAIN.get(self._storage) or array.null_count:
+            return None
+        return _view(array.buffers()[1], self._storage, array.offset, len(array))
 
     def _column(
         self, array: pa.Array, path: tuple[str, ...], depth: int, shape: tuple[int, ...]

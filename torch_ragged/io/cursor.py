@@ -12,6 +12,7 @@ from torch_ragged.io.stores import Stamp
 
 _CHUNK_BYTES = 8 * 2**20
 _CHUNK_BYTES_PER_COLUMN = 64 * 1024  # so that wide tables are not all overhead
+_MOST_GROWTH = 32  # from one chunk to the next
 _BUFFER_BYTES = 64 * 1024
 _BLOCK_BYTES = 4 * 2**20  # held for each column of a remote file
 
@@ -52,8 +53,9 @@ def decode(
             if file.store.is_local:  # bytes read after a change would decode to anything
                 _check_unchanged(entry)
             first, at = at, at + batch.num_rows
-            if at < rows.stop:  # rows may be longer than the footer let on
-                row_bytes = batch.get_total_buffer_size() / max(batch.num_rows, 1)
+            if at < rows.stop:  # rows may be longer than was thought, or than these few are
+                seen = batch.get_total_buffer_size() / max(batch.num_rows, 1)
+                row_bytes = max(seen, row_bytes / _MOST_GROWTH)
             if at <= rows.start:
                 yield first, None
             elif first < rows.start or at > rows.stop:
@@ -66,10 +68,7 @@ def decode(
 def _reader(
     index: Index, entry: Entry, handle: pa.NativeFile, group: int, physical: Sequence[int]
 ) -> pq.ParquetReader:
-    footer = index.footer(entry.file)
-    if footer is None:
-        footer = open_reader(handle).metadata
-        index.remember(entry.file, footer)
+    footer = index.footer(entry.file, handle)
     if entry.file.store.is_local:
         return open_reader(handle, metadata=footer, buffer_size=_BUFFER_BYTES)
     chunks = list(map(footer.row_group(group).column, physical))

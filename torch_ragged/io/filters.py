@@ -6,7 +6,8 @@ Imported only when there is a filter, since pyarrow's dataset layer is slow to l
 import contextlib
 import functools
 import operator
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -15,15 +16,20 @@ import pyarrow.compute as pc
 import pyarrow.dataset as ds
 from pyarrow import acero, fs
 
+from torch_ragged.io.arrays import Converter
 from torch_ragged.io.cursor import decode
 from torch_ragged.io.files import File
-from torch_ragged.io.footers import Layout, naming, open_reader
+from torch_ragged.io.footers import Layout, statistics
 from torch_ragged.io.hive import Partitions
 from torch_ragged.io.index import Entry, Index
+from torch_ragged.io.leaves import leaves_of
 from torch_ragged.io.masks import Mask, without_views
 from torch_ragged.schema import Field, Schema
 
 _SCAN_ROWS = 2**18
+_WORTH_REASONING_ROWS = 4096  # a smaller file is scanned in less time than its statistics take
+_FLAG = leaves_of(pa.field("", pa.bool_()))[0]
+_FLAGS = Converter("", _FLAG, _FLAG.field, fill=False)
 
 
 class Filter:
@@ -35,22 +41,32 @@ class Filter:
                 "filter must be a pyarrow expression, such as pyarrow.compute.field('label') > 0, "
                 f"not {type(expression).__name__}"
             )
+        if "FieldPath(" in str(expression):
+            raise ValueError("The filter must name its columns: their order may differ by file.")
         self._expression, self._index, self._partitions = expression, index, partitions
         self._types: dict[str, pa.DataType] = {}
 
     def candidates(self, files: Sequence[File]) -> list[File]:
         """The files that their folder names do not rule out. The others are never opened."""
-        types = dict(self._partitions.types)
-        if not any(name in str(self._expression) for name in types):
+        keys = self._partitions.types
+        if not any(name in str(self._expression) for name in keys):
             return list(files)
-        if not self._binds(types):
-            with contextlib.suppress(OSError, ValueError):  # it may be one that is ruled out
-                types = _types_of(self._index.read(files[0]).layout) | types
-        if not self._binds(types):
+        kept = self._not_ruled_out(files, keys, keys) if self._binds(keys) else files
+        stored: dict[str, pa.DataType] = {}
+        with contextlib.suppress(OSError, ValueError):  # it may be one that is ruled out
+            stored = _types_of(self._index.read((kept or files)[0]).layout)
+        # A column in the files wins over a key. Its statistics will rule out what they can.
+        only_keys = keys.keys() - stored.keys()
+        if not self._binds(keys | stored):
             return list(files)
+        return self._not_ruled_out(files, keys | stored, only_keys)
+
+    def _not_ruled_out(
+        self, files: Sequence[File], types: dict[str, pa.DataType], keys: Container[str]
+    ) -> list[File]:
         folders = [file.path.rpartition("/")[0] for file in files]
         samples = dict(zip(folders, files, strict=True))
-        known = [self._known_from_path(file, types) for file in samples.values()]
+        known = [self._known_from_path(file, keys) for file in samples.values()]
         possible = dict(zip(samples, self._possible(types, known), strict=True))
         return [file for file, folder in zip(files, folders, strict=True) if possible[folder]]
 
@@ -110,7 +126,7 @@ class Filter:
             batches = decode(self._index, entry, group, physical, range(rows), _SCAN_ROWS, 512)
             with contextlib.closing(batches):
                 flags = [
-                    self._flags({n: batch[n].cast(t) for n, t in own.items()}, fixed, len(batch))
+                    self._flags({n: _as(batch[n], t) for n, t in own.items()}, fixed, len(batch))
                     for _, batch in batches
                     if batch is not None
                 ]
@@ -120,14 +136,12 @@ class Filter:
     def _flags(self, columns: dict[str, Any], fixed: dict[str, Any], rows: int) -> np.ndarray:
         columns = columns | {name: pa.repeat(value, rows) for name, value in fixed.items()}
         table = pa.table(columns or {"": pa.nulls(rows)})
-        return self._evaluate(table).fill_null(False).to_numpy()
+        return _FLAGS(self._evaluate(table).combine_chunks(), "the filter")  # type: ignore[return-value]
 
     def _evaluate(self, table: pa.Table) -> pa.ChunkedArray:
-        plan = [
-            acero.Declaration("table_source", acero.TableSourceNodeOptions(table)),
-            acero.Declaration("project", acero.ProjectNodeOptions([self._expression])),
-        ]
-        return acero.Declaration.from_sequence(plan).to_table(use_threads=False).column(0)
+        rows = acero.Declaration("table_source", acero.TableSourceNodeOptions(table))
+        plan = acero.Declaration("project", acero.ProjectNodeOptions([self._expression]), [rows])
+        return plan.to_table(use_threads=False).column(0)
 
     def _binds(self, types: dict[str, pa.DataType]) -> bool:
         try:
@@ -153,30 +167,33 @@ class Filter:
             return [True] * len(known)
         return [str(at) in passed for at in range(len(known))]
 
-    def _known_from_path(self, file: File, types: dict[str, Any]) -> list[pc.Expression]:
+    def _known_from_path(self, file: File, keys: Container[str]) -> list[pc.Expression]:
         return [
             pc.field(name).is_null() if key is None else pc.field(name) == key
             for name, key in self._partitions.of(file).items()
-            if name in types
+            if name in keys
         ]
 
     def _known_from_statistics(
         self, entry: Entry, own: dict[str, pa.DataType]
     ) -> list[list[pc.Expression]]:
-        file, footer = entry.file, self._index.footer(entry.file)
-        if footer is None:
-            with naming(file), file.store.open(file.path)[0] as handle:
-                footer = open_reader(handle).metadata
         known: list[list[pc.Expression]] = [[] for _ in entry.rows]
+        if entry.file.store.is_local and sum(entry.rows) < _WORTH_REASONING_ROWS:
+            return known
+        footer = self._index.footer(entry.file)
         for name, type_ in own.items():
-            for group, facts in enumerate(known):
-                chunk = footer.row_group(group).column(entry.layout.physical_of_whole[name][0])
-                if (bounds := _bounds(chunk, type_)) is not None:
+            for group, facts in compress(enumerate(known), entry.rows):
+                found = statistics(footer, group, entry.layout.physical_of_whole[name][0])
+                if found is not None and (bounds := _bounds(found, type_)) is not None:
                     column = pc.field(name)
                     limits = [column >= bounds[0], column <= bounds[1]]
-                    nullable = chunk.statistics.null_count != 0
+                    nullable = found.null_count != 0
                     facts += [limit | column.is_null() if nullable else limit for limit in limits]
         return known
+
+
+def _as(array: pa.Array, type_: pa.DataType) -> pa.Array:
+    return array if array.type == type_ else array.cast(type_)
 
 
 def _types_of(layout: Layout, names: Iterable[str] | None = None) -> dict[str, pa.DataType]:
@@ -188,10 +205,9 @@ def _types_of(layout: Layout, names: Iterable[str] | None = None) -> dict[str, p
     }
 
 
-def _bounds(chunk: Any, type_: pa.DataType) -> tuple[pa.Scalar, pa.Scalar] | None:
+def _bounds(known: Any, type_: pa.DataType) -> tuple[pa.Scalar, pa.Scalar] | None:
     """Floats have none, since their statistics say nothing of NaN."""
-    known = chunk.statistics
-    if known is None or not known.has_min_max or chunk.physical_type == "INT96":
+    if not known.has_min_max or known.physical_type == "INT96":
         return None
     if pa.types.is_timestamp(type_) or type_ == pa.date32():
         return pa.scalar(known.min_raw, type_), pa.scalar(known.max_raw, type_)

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import pyarrow as pa
@@ -12,7 +12,6 @@ from torch_ragged.io.files import File
 from torch_ragged.io.leaves import Leaf, by_name, leaves_of
 
 _TAIL_BYTES = 64 * 1024  # one request nearly always holds the whole footer
-_SIGNATURE_BYTES = 28
 _REWRITE = "Write or copy it again, or leave it out."
 
 
@@ -55,7 +54,7 @@ def open_reader(
 
 
 def read_footer(file: File, handle: pa.NativeFile, size: int) -> tuple[pq.ParquetReader, bytes]:
-    """A reader that knows only the footer, and a digest of the file's last bytes."""
+    """A reader that knows only the footer, and a digest of the last bytes. Closes the handle."""
     length = min(size, _TAIL_BYTES)
     tail = handle.read_at(length, size - length) if size else b""
     if tail.endswith(b"PARE"):
@@ -66,12 +65,21 @@ def read_footer(file: File, handle: pa.NativeFile, size: int) -> tuple[pq.Parque
         raise ValueError(f"{file.label} {_diagnosis(head)}")
     if needed > length:
         tail = handle.read_at(needed - length, size - needed) + tail
-    reader = open_reader(pa.BufferReader(tail))
-    # A footer in plain text is signed if columns are encrypted. Asking pyarrow about one of those
-    # would abort the process.
-    if _is_signed(tail[-needed:-8]):
-        raise ValueError(_encrypted(file))
+    held = pa.BufferReader(tail)
+    reader = planner = open_reader(held, pre_buffer=True)
+    if len(tail) < size:
+        planner = open_reader(handle, pre_buffer=True, metadata=reader.metadata)
+    held.close()
+    handle.close()
+    _check_footer(planner)
     return reader, hashlib.sha256(tail).digest()[:16]
+
+
+def statistics(footer: pq.FileMetaData, group: int, column: int) -> pq.Statistics | None:
+    """None also for a chunk whose type is damaged, since pyarrow would abort the process."""
+    chunk = footer.row_group(group).column(column)
+    is_sound = chunk.physical_type == footer.schema.column(column).physical_type
+    return chunk.statistics if is_sound else None
 
 
 @contextmanager
@@ -99,16 +107,22 @@ def naming(file: File, column: str | None = None) -> Iterator[None]:
         ) from error
 
 
-def _is_signed(footer: bytes) -> bool:
-    """Whether the footer is complete without its last bytes."""
-    body = footer[:-_SIGNATURE_BYTES]
-    if not body.endswith(b"\0"):  # the end of a Thrift struct
-        return False
-    try:
-        open_reader(pa.BufferReader(body + len(body).to_bytes(4, "little") + b"PAR1"))
-    except (OSError, pa.ArrowException):
-        return False
-    return True
+def _check_footer(planner: pq.ParquetReader) -> None:
+    """Asking pyarrow about a damaged or encrypted column chunk aborts the process.
+
+    Planning a read looks at the same things but raises. Its file is closed, so no read follows.
+    """
+    footer = planner.metadata
+    groups = [footer.row_group(group) for group in range(footer.num_row_groups)]
+    with suppress(ValueError):  # "closed file"; a fault in the footer is an OSError
+        planner.read_row_groups(
+            [at for at, group in enumerate(groups) if group.num_rows], use_threads=False
+        )
+    # Some writers get the total wrong, so it counts only if a column also has values to spare.
+    if sum(group.num_rows for group in groups) < footer.num_rows and any(
+        group.num_rows < 1 or group.column(0).num_values > group.num_rows for group in groups
+    ):
+        raise OSError("its footer's row counts disagree")
 
 
 def _encrypted(file: File) -> str:

@@ -6,17 +6,19 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.parquet as pq
 
 from torch_ragged.io.files import File
-from torch_ragged.io.footers import Layout, naming, read_footer
-from torch_ragged.io.leaves import Leaf, is_within
+from torch_ragged.io.footers import Layout, naming, open_reader, read_footer, statistics
+from torch_ragged.io.leaves import is_within
+from torch_ragged.io.sizes import READER_BYTES
 from torch_ragged.io.stores import Stamp
 from torch_ragged.progress import progress_bar
+from torch_ragged.schema import Field
 
 _FOOTER_CACHE_BYTES = 12 * 2**20  # as stored; parsed, footers take several times that
 _PAGE_BYTES = 5 * 2**19  # a page, packed and unpacked, and a dictionary
-_READER_BYTES = 16 * 1024
 _ALLOCATED_PER_BYTE = 1.5  # as measured in resident memory
 _ONE_PAGE_WRITERS = ("DuckDB", "fastparquet")  # their page is often a whole column chunk
 
@@ -54,12 +56,14 @@ class Index:
             footer, schema = reader.metadata, reader.schema_arrow.remove_metadata()
             key = schema.serialize().to_pybytes()
             layout = self._layouts.get(key) or self._layouts.setdefault(key, Layout(schema))
-            groups = [footer.row_group(group) for group in range(footer.num_row_groups)]
+            groups = range(footer.num_row_groups)
+            rows = tuple(footer.row_group(group).num_rows for group in groups)
             page = np.inf if footer.created_by.startswith(_ONE_PAGE_WRITERS) else _PAGE_BYTES
-            leaves = [(layout.leaves[n], layout.physical[n]) for n in self._wanted_of(layout)]
-            sizes = [_sizes(group, *leaf, page) for group in groups for leaf in leaves]
-        self.remember(file, footer)
-        rows = tuple(group.num_rows for group in groups)
+            leaves = [
+                (layout.leaves[n].field, layout.physical[n][0]) for n in self._wanted_of(layout)
+            ]
+            sizes = [size for group in groups for size in _sizes(footer, group, leaves, page)]
+        self._remember(file, footer)
         return Entry(file, layout, stamp, digest, rows, np.array(sizes, np.float32).tobytes())
 
     def take_sizes(self, entries: Sequence[Entry], places: Mapping[str, int]) -> np.ndarray:
@@ -92,10 +96,17 @@ class Index:
             ]
         return self._wanted[layout]
 
-    def footer(self, file: File) -> pq.FileMetaData | None:
-        return self._footers.get(file)
+    def footer(self, file: File, handle: pa.NativeFile | None = None) -> pq.FileMetaData:
+        """Read again if it has not been kept, through `handle` if the file is open already."""
+        if (footer := self._footers.get(file)) is None:
+            if handle is None:
+                with naming(file), file.store.open(file.path)[0] as opened:
+                    return self.footer(file, opened)
+            footer = open_reader(handle).metadata
+            self._remember(file, footer)
+        return footer
 
-    def remember(self, file: File, footer: pq.FileMetaData) -> None:
+    def _remember(self, file: File, footer: pq.FileMetaData) -> None:
         """Takes no lock, which a fork could leave held; each dict operation here is atomic."""
         if len(self._footers) * footer.serialized_size > _FOOTER_CACHE_BYTES:
             kept = list(self._footers)
@@ -105,28 +116,36 @@ class Index:
 
 
 def _sizes(
-    group: pq.RowGroupMetaData, leaf: Leaf, physical: range, page: float
-) -> tuple[float, float]:
+    footer: pq.FileMetaData, group: int, leaves: Sequence[tuple[Field, int]], page: float
+) -> Iterator[tuple[float, float]]:
     """Saved states depend on these estimates: see `Groups`."""
-    chunk, field = group.column(physical[0]), leaf.field
-    items, unpacked = chunk.num_values, chunk.total_uncompressed_size
-    if field.is_text:
-        # A dictionary hides how long the text is, but the smallest and largest value are a sample.
-        known = chunk.statistics if chunk.physical_type == "BYTE_ARRAY" else None
-        length = 8
-        if known is not None and known.has_min_max:
-            length = (len(known.min_raw) + len(known.max_raw)) // 2
-        decoded = max(unpacked, items * length) + 8 * items
-    else:
-        decoded = items * field.dtype.itemsize  # type: ignore[union-attr]
-    cursor = _ALLOCATED_PER_BYTE * min(unpacked, page) + _READER_BYTES
-    return decoded + 8 * group.num_rows * field.depth, cursor
+    stored = footer.row_group(group)
+    if (rows := stored.num_rows) < 1:
+        yield from [(0, READER_BYTES)] * len(leaves)
+        return
+    for field, column in leaves:
+        chunk = stored.column(column)
+        items, unpacked = chunk.num_values, chunk.total_uncompressed_size
+        if field.is_text:
+            # A dictionary hides how long text is, but the smallest and largest value are a hint.
+            is_bytes = chunk.physical_type == "BYTE_ARRAY"
+            known, length = statistics(footer, group, column) if is_bytes else None, 8
+            if known is not None and known.has_min_max:
+                length = (len(known.min_raw) + len(known.max_raw)) // 2
+            decoded = max(unpacked, items * length) + 8 * items
+        else:
+            decoded = items * field.dtype.itemsize  # type: ignore[union-attr]
+        cursor = _ALLOCATED_PER_BYTE * min(unpacked, page) + READER_BYTES
+        yield decoded + 8 * rows * field.depth, cursor
 
 
 def in_parallel(
     work: Callable[[Any], Any], items: Sequence[Any], threads: int, description: str, unit: str
 ) -> Iterator[Any]:
     """`map(work, items)` on threads that end with it, under a progress bar."""
+    if len(items) == 1:
+        yield work(items[0])
+        return
     step = max(1, min(64, len(items) // (8 * threads)))
     batches = [items[at : at + step] for at in range(0, len(items), step)]
     with progress_bar(description, len(items), unit) as bar:

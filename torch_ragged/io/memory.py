@@ -9,6 +9,7 @@ import numpy as np
 
 from torch_ragged.io.frames import frame_of
 from torch_ragged.io.nulls import check_fill_type, check_fills
+from torch_ragged.io.sizes import bytes_between
 from torch_ragged.io.source import Source
 from torch_ragged.plan.groups import Groups
 from torch_ragged.schema import Schema
@@ -51,7 +52,7 @@ class TableSource(Source):
 
     def groups(self, columns: Sequence[str]) -> Groups:
         rows = np.diff(self._bounds)
-        sizes = [_bytes_between(c, self._bounds) for c in self.resident(columns).columns.values()]
+        sizes = [bytes_between(c, self._bounds) for c in self.resident(columns).columns.values()]
         return Groups(rows, sum(sizes, np.zeros_like(rows)), np.full_like(rows, _CURSOR_BYTES))
 
     def read(
@@ -64,11 +65,11 @@ class TableSource(Source):
     def identity(self) -> dict[str, str]:
         return {"table": self._digest}
 
-    def version(self) -> str:
-        return self._digest
-
     @cached_property
     def _digest(self) -> str:
+        return self.version()
+
+    def version(self) -> str:
         digest = hashlib.sha256(b"%d" % self._frame.num_rows)
         for name, field in sorted(self.schema.items()):
             if field.problem:
@@ -96,15 +97,6 @@ def conform(data: Any, schema: Schema, columns: Sequence[str], fill_null: Any) -
 def column_names(data: Any) -> list[str]:
     """With structs flattened. A struct with no value to show its fields has just its own name."""
     return list(frame_of(data, "the table").leaves)
-
-
-def _bytes_between(column: Any, bounds: np.ndarray) -> np.ndarray:
-    if isinstance(column, Text):
-        return _bytes_between(column.data, bounds)
-    if isinstance(column, Lists):
-        assert column.offsets is not None
-        return 8 * np.diff(bounds) + _bytes_between(column.values, column.offsets[bounds])
-    return np.diff(bounds) * int(column[:1].nbytes)
 
 
 def _arrays(column: Any) -> Iterator[np.ndarray]:

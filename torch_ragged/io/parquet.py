@@ -3,7 +3,8 @@
 import contextlib
 import hashlib
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Generator, Iterable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from torch_ragged.io.hive import Partitions
 from torch_ragged.io.index import Entry, Index, in_parallel
 from torch_ragged.io.masks import Mask
 from torch_ragged.io.nulls import check_fill_type
+from torch_ragged.io.sizes import kinds_and_samples, mean_row_bytes
 from torch_ragged.io.source import Source
 from torch_ragged.io.stores import without_secrets
 from torch_ragged.plan.groups import Groups
@@ -23,6 +25,7 @@ from torch_ragged.table import Table
 _REMOTE_READS = 16
 # A dictionary can hide very long text, so a cursor's first chunk assumes rows this large.
 _TEXT_ROW_BYTES = 8192
+_SAMPLE_CHUNK_ROWS = 8192
 
 
 class ParquetSource(Source):
@@ -54,7 +57,9 @@ class ParquetSource(Source):
 
             chooser = Filter(filter, self._index, self._partitions)
             candidates = chooser.candidates(files)
-        workers = 2 * self.concurrent_reads or threads or min(os.cpu_count() or 1, 4)
+        workers = self._workers = (
+            2 * self.concurrent_reads or threads or min(os.cpu_count() or 1, 4)
+        )
         # If no file is left, the first still gives the schema.
         opened = candidates or files[:1]
         self._entries: list[Entry] = list(
@@ -69,6 +74,7 @@ class ParquetSource(Source):
         self._first_group = np.cumsum([0, *counts])
         self._stored_rows = np.array([n for e in self._entries for n in e.rows], np.int64)
         self._sizes = self._index.take_sizes(self._entries, self._places)
+        self._hidden: dict[str, np.ndarray] = {}
         self._rows, self._masks = self._stored_rows, None
         if chooser is not None:
             self._catalog.check_present(chooser.bind(self._catalog.layouts))
@@ -80,14 +86,50 @@ class ParquetSource(Source):
         return self._call
 
     def groups(self, columns: Sequence[str]) -> Groups:
+        stated = self._footer_groups(columns)
+        text = [name for name in columns if self.schema[name].is_text]
+        if unsampled := [name for name in text if name not in self._hidden]:
+            self._hidden |= self._hidden_bytes(unsampled)
+        return replace(stated, nbytes=sum((self._hidden[name] for name in text), stated.nbytes))
+
+    def _hidden_bytes(self, columns: Sequence[str]) -> dict[str, np.ndarray]:
+        """By how much each group's text outgrows what the footers show, as a dictionary can."""
+        stated = {name: self._footer_groups([name]) for name in columns}
+        kinds = [(name, *kind) for name in columns for kind in kinds_and_samples(stated[name])]
+
+        def growth(sample: tuple[str, int]) -> float:
+            name, group = sample
+            own = stated[name]
+            rows, longest = int(own.rows[group]), int(own.cursor_bytes[group])
+            tables = self.read(group, [name], 0, rows, _SAMPLE_CHUNK_ROWS, longest)
+            with contextlib.closing(tables):
+                mean = mean_row_bytes(table.columns[name] for table in tables)
+            return mean * rows / max(int(own.nbytes[group]), 1)
+
+        samples = [(name, group) for name, _, picked in kinds for group in picked]
+        found = in_parallel(growth, samples, self._workers, "Sampling text", "sample")
+        growths = dict(zip(samples, found, strict=True))
+        hidden = {name: np.zeros_like(self._rows) for name in columns}
+        for name, members, picked in kinds:
+            excess = max(1, *(growths[name, group] for group in picked)) - 1
+            hidden[name][members] = stated[name].nbytes[members] * excess
+        return hidden
+
+    def _footer_groups(self, columns: Sequence[str]) -> Groups:
         places = [self._places[name] for name in columns]
         nbytes, cursor_bytes = self._sizes[:, places].astype(np.int64).sum(axis=1).T
         share = self._rows / np.maximum(self._stored_rows, 1)
         return Groups(self._rows, np.ceil(nbytes * share).astype(np.int64), cursor_bytes.copy())
 
     def read(
-        self, group: int, columns: Sequence[str], start: int, stop: int, chunk_rows: int
-    ) -> Iterator[Table]:
+        self,
+        group: int,
+        columns: Sequence[str],
+        start: int,
+        stop: int,
+        chunk_rows: int,
+        text_row_bytes: int = _TEXT_ROW_BYTES,
+    ) -> Generator[Table, None, None]:
         if start >= stop:
             return
         number = self._entry_of[group]
@@ -110,7 +152,7 @@ class ParquetSource(Source):
             reading.physical,
             mask.span(start, stop),
             -(-chunk_rows * stored_rows // int(self._rows[group])),
-            max(nbytes / stored_rows, _TEXT_ROW_BYTES if has_text else 0),
+            max(nbytes / stored_rows, text_row_bytes if has_text else 0),
         )
         with contextlib.closing(batches):
             for first_row, batch in batches:
@@ -132,6 +174,8 @@ class ParquetSource(Source):
         facts = [self.identity(), sorted(fills.items()) if hasattr(fills, "items") else fills]
         for entry in self._entries:
             file = entry.file
+            if entry.stamp[1] == str(None):  # its file system gives neither a tag nor a time
+                return super().version()
             # Archives and `cp -p` set a file's mtime, but nothing can set its ctime.
             changed = os.stat(file.path).st_ctime_ns if file.store.is_local else None
             facts.append((file.label, changed, entry.stamp, self._partitions.of(file)))

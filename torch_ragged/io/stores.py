@@ -66,6 +66,8 @@ class Store:
 
     def label(self, path: str) -> str:
         """The path as messages show it."""
+        if self.is_local:
+            return repr(path)
         prefix = f"{self._scheme}://" if self._scheme and "://" not in path else ""
         return repr(without_secrets(prefix + path))
 

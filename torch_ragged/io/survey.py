@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 
 from torch_ragged.io.arrays import Converter
 from torch_ragged.io.cursor import decode
-from torch_ragged.io.footers import naming, open_reader
+from torch_ragged.io.footers import statistics
 from torch_ragged.io.hive import constant
 from torch_ragged.io.index import Entry, in_parallel
 from torch_ragged.io.parquet import ParquetSource
@@ -77,7 +77,7 @@ class Survey:
 class Surveyor(ParquetSource):
     def survey(self, threads: int, everything: bool = False) -> Survey:
         names = [name for name, found in self.schema.items() if not found.problem]
-        groups = self.groups(names)
+        groups = self._footer_groups(names)
         budget = _REMOTE_BYTES if self.concurrent_reads else _LOCAL_BYTES
         share = 1.0 if everything else budget / max(int(groups.nbytes.sum()), 1)
         places = min(_MOST_PLACES, max(_FEWEST_PLACES, _MOST_CHUNKS // max(len(names), 1)))
@@ -143,20 +143,16 @@ class Surveyor(ParquetSource):
     def _known_nulls(self, entry: Entry, scalars: Sequence[str]) -> Counter[str]:
         """What folder names and the footer tell. For lists, a footer counts empty ones as null."""
         keys, nulls = self._partitions.of(entry.file), Counter[str]()
-        footer = self._index.footer(entry.file) or self._footer_anew(entry)
-        groups = [footer.row_group(group) for group in range(footer.num_row_groups)]
+        footer = self._index.footer(entry.file)
+        groups = [group for group, rows in enumerate(entry.rows) if rows]
         for name in scalars:
             leaf, physical = entry.layout.leaves.get(name), entry.layout.physical.get(name, ())
             if leaf is None or leaf.kind == "null":
                 nulls[name] = sum(entry.rows) if leaf or keys.get(name) is None else 0
             elif len(physical) == 1:
-                known = (group.column(physical[0]).statistics for group in groups)
+                known = (statistics(footer, group, physical[0]) for group in groups)
                 nulls[name] = sum(found.null_count or 0 for found in known if found is not None)
         return nulls
-
-    def _footer_anew(self, entry: Entry) -> Any:
-        with naming(entry.file), entry.file.store.open(entry.file.path)[0] as handle:
-            return open_reader(handle).metadata
 
 
 def _visits(rows: np.ndarray, share: float, most_places: int) -> list[Visit]:
