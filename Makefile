@@ -14,7 +14,7 @@ test: .venv/dev.stamp
 	.venv/bin/ruff format --check
 	.venv/bin/mypy
 	.venv/bin/lint-imports
-	.venv/bin/python -m pytest -n 2
+	.venv/bin/python -m pytest -n 2 --dist loadgroup
 
 # The peers pin versions of their own, so they get an environment of their own.
 benchmark: .venv-bench/peers.stamp
