@@ -21,7 +21,8 @@ def test_each_pass_is_the_next_epoch(finish):
     assert (pipe.stats().batches, pipe.stats().rows, pipe.epoch) == (13, 100, 1)
     iter(dataset.prefetch(2))  # never asked for a batch
     assert ids(dataset.take(1)) == expected[1][:1]
-    assert ids(dataset.repeat(2).prefetch(4)) == expected[2] + expected[3]
+    tuned = dataset.map(lambda x: x, num_parallel_calls=tf.data.AUTOTUNE).prefetch(tf.data.AUTOTUNE)
+    assert ids(tuned.repeat(2)) == expected[2] + expected[3]
     assert ids(pipe) == expected[4]
     pairs = list(zip(dataset, dataset, strict=True))
     assert [ids(side) for side in zip(*pairs, strict=True)] == expected[5:7]

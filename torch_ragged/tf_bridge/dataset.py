@@ -18,6 +18,8 @@ from torch_ragged.tf_bridge.mapped import BatchFeed
 from torch_ragged.tf_bridge.runs import RunFeed
 from torch_ragged.tf_bridge.signature import sole_label
 
+_BATCHES_AHEAD = 4
+
 _starting = threading.Lock()  # tf.data starts passes from its own threads
 
 
@@ -56,9 +58,12 @@ def to_dataset(
         dataset = _with_cardinality(dataset, steps)
     options = tf.data.Options()
     options.experimental_warm_start = False  # or Keras's unused iterators would use up epochs
+    # The tuner's thread can miss the call to stop. A pass then ends only when it next wakes, at
+    # intervals that double, which can make an epoch twice as long.
+    options.autotune.enabled = False
     if chain.shard:
         options.experimental_distribute.auto_shard_policy = tf.data.experimental.AutoShardPolicy.OFF
-    return dataset.with_options(options)
+    return dataset.prefetch(_BATCHES_AHEAD).with_options(options)
 
 
 def state_after(pipe: Pipe, start: dict[str, Any], steps: int) -> dict[str, Any]:
