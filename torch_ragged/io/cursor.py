@@ -70,7 +70,8 @@ def _reader(
 ) -> pq.ParquetReader:
     footer = index.footer(entry.file, handle)
     if entry.file.store.is_local:
-        return open_reader(handle, metadata=footer, buffer_size=_BUFFER_BYTES)
+        is_small = entry.stamp[0] <= _BUFFER_BYTES  # a buffer would outweigh the whole column
+        return open_reader(handle, metadata=footer, buffer_size=0 if is_small else _BUFFER_BYTES)
     chunks = list(map(footer.row_group(group).column, physical))
     if sum(chunk.total_compressed_size for chunk in chunks) <= _BLOCK_BYTES * len(chunks):
         return open_reader(handle, metadata=footer, pre_buffer=True)  # neighbours share a request
