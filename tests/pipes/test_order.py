@@ -110,3 +110,12 @@ def test_a_stream_refuses_what_it_cannot_honour():
     ):
         with pytest.raises((TypeError, ValueError), match="stream"):
             call()
+
+
+@pytest.mark.parametrize("lengths", [range(60), range(60, 0, -1), [0] * 50 + [9] * 10])
+def test_groups_of_very_different_row_lengths_share_a_window(tmp_path, lengths):
+    rows = [[i] * length for i, length in enumerate(lengths)]
+    folder = write(tmp_path, pa.table({"id": np.arange(60), "x": rows}), row_group_size=5)
+    for seed in range(6):
+        batches = list(tr.read_parquet(folder, threads=2).shuffle(seed).ragged_batch(16))
+        assert column(batches, "x") == [rows[i] for i in column(batches, "id")]

@@ -43,17 +43,16 @@ class Cursor:
         self._spill: IO[bytes] | None = None
         self._spilled: dict[Piece, int] = {}
 
-    def fetch(self, piece: Piece, check: Callable[[], None]) -> list[Table]:
+    def fetch(self, piece: Piece, check: Callable[[], None]) -> Iterator[Table]:
         """`check` is called between chunks, and raises to give up."""
         if piece in self._spilled:
-            tables = self._load(piece)
+            yield from self._load(piece)
         else:
             while (passed := self._unread.popleft()) != piece:
                 self._save(passed, [compacted(table) for table in self._read(passed, check)])
-            tables = list(self._read(piece, check))
+            yield from self._read(piece, check)
         if not self._unread:
             self._close_reader()
-        return tables
 
     @property
     def is_spent(self) -> bool:

@@ -18,9 +18,10 @@ from torch_ragged.plan.planner import Visit, Work
 from torch_ragged.runtime.backend import Device
 from torch_ragged.runtime.builder import Builder
 from torch_ragged.runtime.caches import DeviceCache
+from torch_ragged.runtime.collecting import Chunks
 from torch_ragged.runtime.crew import Crew, Pool
 from torch_ragged.runtime.cutting import cut_runs
-from torch_ragged.runtime.reading import Chunks, Reader
+from torch_ragged.runtime.reading import Reader
 from torch_ragged.runtime.rows import Rows, in_order
 from torch_ragged.runtime.run import Run
 from torch_ragged.runtime.world import default_threads
@@ -74,7 +75,10 @@ class _Windows:
         if (table := self._to_upload) is not None:
             decoded: Iterator[Chunks] = (_sliced(table, own, self._groups) for own in pieces)
         else:
-            decoded = reader.read(pieces, self._groups)
+            # Rows that stay in order, or go to a GPU, are better kept end to end.
+            is_shuffled = any(visit.window.seed is not None for visit in visits)
+            on_host = not isinstance(self._builder.backend, Device)
+            decoded = reader.read(pieces, self._groups, joined=is_shuffled and on_host)
         return (self._assemble(visit, self._joining(next(decoded))) for visit in visits)
 
     def _joining(self, chunks: dict[str, list]) -> Callable[[str], Any]:

@@ -10,22 +10,21 @@ import numpy as np
 from torch_ragged.io.source import Source
 from torch_ragged.plan.groups import Groups
 from torch_ragged.plan.pieces import Pieces
+from torch_ragged.runtime.collecting import Chunks, Collector
 from torch_ragged.runtime.crew import Crew, Pool
 from torch_ragged.runtime.cursor import Cursor, Piece
 from torch_ragged.runtime.stats import Clocks
-from torch_ragged.table import Table
 
 _AHEAD_PER_THREAD = 12 << 20
 _MOST_AHEAD = 128 << 20
 _WORTH_A_TASK = 2 << 20
 
-Chunks = dict[str, list]  # each column of a window, in parts
-
 
 class _Task(NamedTuple):
     window: int
     nbytes: float
-    tables: Future[list[Table]]
+    collector: Collector
+    done: Future[None]
 
 
 class Reader:
@@ -39,8 +38,11 @@ class Reader:
         self._ahead_bytes = min(tasks * _AHEAD_PER_THREAD, _MOST_AHEAD)
         self._cursors: set[Cursor] = set()
 
-    def read(self, windows: Sequence[Pieces], groups: Groups) -> Iterator[Chunks]:
-        unsubmitted = self._submit(windows, groups)
+    def read(
+        self, windows: Sequence[Pieces], groups: Groups, joined: bool = False
+    ) -> Iterator[Chunks]:
+        """Each window's columns. See `Collector` for `joined`."""
+        unsubmitted = self._submit(windows, groups, joined)
         tasks: deque[_Task] = deque()
         for number in range(len(windows)):
             ahead = sum(task.nbytes for task in tasks if task.window > number)
@@ -55,19 +57,19 @@ class Reader:
             self._cursors.pop().close()
 
     def _collect(self, tasks: deque[_Task], window: int) -> Chunks:
-        chunks: Chunks = {name: [] for name in self._columns}
+        collector = tasks[0].collector
         while tasks and tasks[0].window == window:
-            for table in tasks.popleft().tables.result():
-                for name, column in table.columns.items():
-                    chunks[name].append(column)
-        return chunks
+            tasks.popleft().done.result()
+        return collector.finish()
 
-    def _submit(self, windows: Sequence[Pieces], groups: Groups) -> Iterator[_Task]:
+    def _submit(self, windows: Sequence[Pieces], groups: Groups, joined: bool) -> Iterator[_Task]:
         """Each step submits one piece, for all or some of the columns."""
         partial = _partial_pieces(windows, groups)
         open_cursors: dict[tuple[int, int], list[_Turns]] = {}
         for number, pieces in enumerate(windows):
-            for key, piece in _each(pieces):
+            size = pieces.num_rows, int(pieces.nbytes(groups).sum())
+            collector = Collector(self._source.schema, self._columns, *size, joined)
+            for row, (key, piece) in zip(pieces.offsets.tolist(), _each(pieces), strict=False):
                 group = key[1]
                 row_bytes = groups.nbytes[group] / groups.rows[group]
                 nbytes = (piece[1] - piece[0]) * row_bytes
@@ -87,9 +89,9 @@ class Reader:
                         open_cursors[key] = cursors
                 for turns in cursors:
                     turn, done = turns.next()
-                    tables = self._pool.submit(self._fetch, turns.cursor, piece, turn)
-                    tables.add_done_callback(done)  # also if the pool drops the task as it stops
-                    yield _Task(number, nbytes / len(cursors), tables)
+                    task = self._pool.submit(self._fetch, turns.cursor, piece, turn, collector, row)
+                    task.add_done_callback(done)  # also if the pool drops the task as it stops
+                    yield _Task(number, nbytes / len(cursors), collector, task)
 
     def _parts(self, pieces: int, nbytes: float) -> int:
         """Into how many sets of columns to split a piece, so that every thread has work."""
@@ -103,15 +105,18 @@ class Reader:
         self._cursors.add(cursor)
         return _Turns(cursor)
 
-    def _fetch(self, cursor: Cursor, piece: Piece, turn: Future) -> list[Table]:
+    def _fetch(
+        self, cursor: Cursor, piece: Piece, turn: Future, collector: Collector, row: int
+    ) -> None:
         turn.result()
         self._crew.check()
         with self._clocks.decode():
-            tables = cursor.fetch(piece, self._crew.check)
+            for table in cursor.fetch(piece, self._crew.check):
+                collector.put(row, table)
+                row += len(table)
         if cursor.is_spent:
             cursor.close()
             self._cursors.discard(cursor)
-        return tables
 
 
 class _Turns:

@@ -9,8 +9,9 @@ from torch_ragged.io.source import Source
 from torch_ragged.plan.pieces import Pieces
 from torch_ragged.plan.windows import ORDERED_WINDOW_BYTES, ordered_windows
 from torch_ragged.progress import progress_bar
+from torch_ragged.runtime.collecting import Chunks
 from torch_ragged.runtime.crew import Crew
-from torch_ragged.runtime.reading import Chunks, Reader
+from torch_ragged.runtime.reading import Reader
 from torch_ragged.runtime.stats import Clocks
 from torch_ragged.runtime.world import default_threads
 

@@ -5,7 +5,7 @@ import os
 from pathlib import Path
 
 import torch.distributed as dist
-from torch.utils.data import get_worker_info
+from torch.utils.data import IterableDataset, get_worker_info
 
 _MOST_THREADS = 32  # beyond this they only contend for the GIL
 
@@ -33,13 +33,21 @@ def rank_and_world() -> tuple[int, int]:
 
 
 def worker_and_count() -> tuple[int, int]:
+    """Among the workers that share a pass. Those of an indexed dataset each read whole pipes."""
     info = get_worker_info()
-    return (info.id, info.num_workers) if info else (0, 1)
+    if info and isinstance(info.dataset, IterableDataset):
+        return info.id, info.num_workers
+    return 0, 1
+
+
+def in_sharing_worker() -> bool:
+    return worker_and_count()[1] > 1
 
 
 def default_threads() -> int:
     """The usable cores, shared among this machine's ranks and their workers."""
-    sharers = int(os.environ.get("LOCAL_WORLD_SIZE") or 1) * worker_and_count()[1]
+    workers = info.num_workers if (info := get_worker_info()) else 1
+    sharers = int(os.environ.get("LOCAL_WORLD_SIZE") or 1) * workers
     return max(1, min(_usable_cores() // sharers, _MOST_THREADS))
 
 
