@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+import mmap
 import weakref
 from collections import defaultdict
 from collections.abc import Iterator
@@ -12,6 +13,7 @@ import numpy as np
 
 _SMALL = 32 << 10  # malloc reuses these well by itself
 _ALIGNMENT = 64
+_HUGE_PAGE = 2 << 20
 
 _recycler: ContextVar["Recycler | None"] = ContextVar("recycler", default=None)
 
@@ -64,12 +66,22 @@ class Recycler:
                 return self._idle[fitting].pop()  # the latest, which may still be in cache
         if sum(size * len(idle) for size, idle in self._idle.copy().items()) > self._idle_bytes:
             self._idle.clear()
-        raw = np.empty(size + _ALIGNMENT, np.uint8)
-        return raw[-raw.ctypes.data % _ALIGNMENT :][:size].data
+        return _allocate(size)
 
     def _take_back(self, watcher: Any) -> None:
         if loan := self._lent.pop(id(watcher), None):
             self._idle[len(loan[1])].append(loan[1])
+
+
+def _allocate(size: int) -> memoryview:
+    if size < _HUGE_PAGE or not hasattr(mmap, "MADV_HUGEPAGE"):
+        raw = np.empty(size + _ALIGNMENT, np.uint8)
+        return raw[-raw.ctypes.data % _ALIGNMENT :][:size].data
+    # malloc would keep these once freed, in a heap for each thread, and memory would creep.
+    pages = mmap.mmap(-1, size + -size % _HUGE_PAGE, flags=mmap.MAP_PRIVATE)
+    with contextlib.suppress(OSError):  # a kernel without huge pages
+        pages.madvise(mmap.MADV_HUGEPAGE)
+    return memoryview(pages)[:size]
 
 
 def _size_class(nbytes: int) -> int:
