@@ -2,6 +2,7 @@
 
 import json
 import math
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -119,7 +120,7 @@ class PipeTrainerMixin(Trainer):
         if self.args.world_size > 1 and not (shard and shard.even):
             raise ValueError(
                 "With several processes the Trainer needs each to have its own rows and the same "
-                "number of steps, also in evaluation. Add .shard() to the pipe, without even=False."
+                "number of steps. Add .shard() to the pipe, without even=False for training."
             )
         if isinstance(dataset, Loader):
             return dataset
@@ -169,5 +170,9 @@ def _pipe_of(dataset: Any) -> Pipe | None:
 
 def _afresh(dataset: Any) -> Pipe | None:
     """At epoch 0, for the same negatives every time, and apart from a training pass over it."""
-    pipe = _pipe_of(dataset)
-    return pipe and type(pipe)(pipe._chain)
+    if (pipe := _pipe_of(dataset)) is None:
+        return None
+    chain = pipe._chain
+    if chain.shard and isinstance(pipe, PlannedPipe):  # the Trainer gathers at every step
+        chain = replace(chain, shard=replace(chain.shard, even=True))
+    return type(pipe)(chain)

@@ -79,7 +79,9 @@ def with_trainer(folder):
         return shuffled(folder / "data", size).rename(id="labels").shard()
 
     in_order = tr.read_parquet(folder / "data").rename(id="labels").ragged_batch(10)
-    predicted = trainer(folder).predict(in_order.shard())
+    # 51 and 52 rows in batches of 17 would be 3 steps and 4.
+    uneven = tr.read_parquet(folder / "data").rename(id="labels").ragged_batch(17).shard(even=False)
+    predicted = trainer(folder).predict(uneven)
     saving = {"save_strategy": "steps", "save_steps": 1, "eval_strategy": "steps", "eval_steps": 3}
     workers = {"dataloader_num_workers": 2}
     both = data()
@@ -94,7 +96,7 @@ def with_trainer(folder):
         "evaluated": trainer(folder, evaluate=data()).evaluate()["eval_loss"],
         "predicted": [predicted.predictions.tolist(), predicted.label_ids.tolist()],
         "unsharded": error_of(train, folder, in_order),
-        "uneven": error_of(trainer(folder).evaluate, in_order.shard(even=False)),
+        "uneven": error_of(train, folder, in_order.shard(even=False)),
         "no mixin": [
             error_of(train, folder, data(), kind=Trainer, per_device_train_batch_size=size)
             for size in (1, 8)

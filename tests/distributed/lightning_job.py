@@ -76,6 +76,13 @@ def fit_and_resume(path, out, chain, load):
     steps = len(data()[0])
     starts = {"step1": 1, f"step{steps}": steps, f"step{steps + 2}": steps + 2}
     starts |= {"epoch0": steps, "validated0": steps}
+    if load is DataLoader:
+        inside = [out / f"{name}.ckpt" for name, at in starts.items() if at != steps]
+        starts = {name: at for name, at in starts.items() if at == steps}
+        whole["refused"] = [error_of(fit, *data(), start) for start in inside]
+        whole["refused"].append(error_of(fit, chain(path).shard().loader(), start=inside[0]))
+        (chosen := chain(path).shard()).set_epoch(0)
+        whole["afresh"] = fit(DataLoader(chosen), start=inside[0])["trained"]
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         resumed = {n: (at, fit(*data(), out / f"{n}.ckpt")["trained"]) for n, at in starts.items()}

@@ -41,16 +41,18 @@ def test_every_kind_of_checkpoint_resumes_exactly(found, case):
             assert trained == rank["trained"][step:], name
 
 
-@pytest.mark.parametrize("case", RESUMABLE)
+@pytest.mark.parametrize("case", [*RESUMABLE, "plain DataLoader"])
 def test_a_run_of_max_steps_goes_on_from_an_epochs_end_with_a_whole_epoch(found, case):
     batches = [batch for rank in found[case] for _, batch in rank["by steps"]["trained"]]
     assert sorted(row for batch in batches for row in batch) == EVERY_ROW
 
 
-def test_a_bare_dataloader_resumes_whole_epochs_and_is_warned_of_otherwise(found):
-    ranks = found["plain DataLoader"]
-    assert "not resumable" in ranks[0]["warnings"]
-    assert sorted(rows_in(1, [{"trained": r["resumed"]["epoch0"][1]} for r in ranks])) == EVERY_ROW
+def test_a_bare_dataloader_resumes_exactly_between_epochs_and_is_refused_inside_one(found):
+    for rank in found["plain DataLoader"]:
+        steps, trained = rank["steps"], rank["trained"]
+        assert list(rank["resumed"].values()) == [[steps, trained[steps:]]] * 3
+        assert ["has no state of the pipe" in error for error in rank["refused"]] == [True] * 3
+        assert rank["afresh"] == trained[: steps - 1] + trained[steps:]
 
 
 def test_the_batch_size_may_change_between_epochs_only(found):

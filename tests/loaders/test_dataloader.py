@@ -7,7 +7,7 @@ from itertools import islice
 import numpy as np
 import pytest
 import torch
-from torch.utils.data import DataLoader, IterableDataset, IterDataPipe
+from torch.utils.data import DataLoader, Dataset, IterableDataset, IterDataPipe, get_worker_info
 from torchdata.stateful_dataloader import StatefulDataLoader
 
 import torch_ragged as tr
@@ -163,6 +163,40 @@ def test_inside_a_plain_dataset_workers_need_set_epoch(path):
     in_order.load_state_dict(in_order.state_dict())
     with pytest.raises(RuntimeError, match="resume"):
         list(DataLoader(Wrapper(in_order), **FORKED))
+
+
+class BuiltInWorker(IterableDataset):
+    def __init__(self, build):
+        self.build = build
+
+    def __iter__(self):
+        return iter(self.build(get_worker_info().id).ragged_batch(8))
+
+
+def test_rows_that_a_worker_may_have_chosen_itself_are_not_shared_again(path):
+    source, files = tr.read_parquet(path), sorted(path.glob("*.parquet"))
+    for build in lambda n: tr.read_parquet(files[n]), lambda n: source.shard(n, 2):
+        with pytest.raises(RuntimeError, match="outside __iter__"):
+            list(DataLoader(BuiltInWorker(build), **FORKED))
+    assert rows(DataLoader(BuiltInWorker(lambda _: source), **FORKED)) == EVERY_ROW
+
+
+def test_a_worker_of_an_indexed_dataset_reads_a_whole_pipe(path):
+    class Files(Dataset):
+        def __getitem__(self, name):
+            return rows(tr.read_parquet(path / name).ragged_batch(8))
+
+    first, second = DataLoader(Files(), None, sampler=["a.parquet", "b.parquet"], **FORKED)
+    assert first + second == EVERY_ROW
+
+
+@pytest.mark.parametrize("workers", [{}, FORKED])
+def test_a_datapipe_that_goes_round_again_gets_the_next_whole_epoch(path, workers):
+    first, pipe = shuffled(path), shuffled(path)
+    head = list(islice(first, 5))
+    pipe.load_state_dict(first.state_dict())
+    seen = ids([*head, *DataLoader(pipe.concat(pipe), **workers)])
+    assert sorted(seen) == sorted(epoch(path, 0) + epoch(path, 1))
 
 
 class Spy(IterDataPipe):

@@ -137,12 +137,21 @@ def test_a_damaged_state_is_refused(path, change, message):
         shuffled(path).load_state_dict(after(shuffled(path), 4)[1] | change)
 
 
-def test_no_pipe_is_made_from_one_that_is_about_to_resume(path):
+def test_a_loaded_state_passes_on_to_one_pipe_of_the_same_order(path):
+    pipe = loaded(shuffled(path), after(shuffled(path), 4)[1])
+    derived = pipe.pad().map(dict).to("cpu")
+    assert ids(derived) == epoch(path, 0)[4:] and ids(derived) == epoch(path, 1)
+    with pytest.raises(ValueError, match="only one pipe"):
+        pipe.to("cpu")
+
+
+def test_a_loaded_state_passes_on_to_no_pipe_of_another_order(path):
     source = tr.read_parquet(path)
     loaded(source, after(source, 4)[1])
-    for derive in source.shuffle, source.ragged_batch, lambda: tr.mix([source], [1]):
+    for derive in source.shuffle, lambda: source.select("id"), lambda: tr.mix([source], [1]):
         with pytest.raises(ValueError, match="Finish the chain first"):
             derive()
+    assert rows(source.ragged_batch()) == EVERY_ROW[4:]
 
 
 def test_a_state_of_format_1_keeps_its_meaning():

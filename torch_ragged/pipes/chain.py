@@ -13,6 +13,7 @@ from torch_ragged.plan.cuts import Batching
 from torch_ragged.plan.layout import Shuffle
 from torch_ragged.plan.packing import Packing
 from torch_ragged.runtime.caches import DeviceCache
+from torch_ragged.runtime.world import in_sharing_worker
 from torch_ragged.schema import Schema
 from torch_ragged.transforms.columns import Columns, Stage
 from torch_ragged.transforms.expression import Expression
@@ -27,6 +28,7 @@ class Shard:
     rank: int | None
     world: int | None
     even: bool
+    from_worker: bool = field(default_factory=in_sharing_worker)
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,6 +45,7 @@ class Chain:
     finishers: tuple[Callable[[Any], Any], ...] = ()  # functions of one batch, from `.map` on
     device: torch.device = field(default_factory=lambda: torch.device("cpu"))
     scans: dict[str, np.ndarray] = field(default_factory=dict)  # shared by a source's chains
+    from_worker: bool = field(default_factory=in_sharing_worker)  # where the source was opened
 
     @classmethod
     def of(cls, source: Source | Stream) -> "Chain":

@@ -5,16 +5,18 @@ pass, and whether workers will serve it, shows only in the caller's frame. Tests
 """
 
 import inspect
-import traceback
 import weakref
 from collections.abc import Generator
+from dataclasses import replace
 from types import FrameType
 from typing import Any
 
 from torch.utils.data import DataLoader, default_collate, default_convert
 
+from torch_ragged.pipes.frameworks import module_of
 from torch_ragged.pipes.handover import Handover
 from torch_ragged.pipes.passes import Ticket
+from torch_ragged.plan.position import Position
 
 
 class Link:
@@ -23,6 +25,7 @@ class Link:
     def __init__(self) -> None:
         self.handover = Handover()
         self._token: int | None = None
+        self._rounds = 0
         self._iterator: weakref.ref[Any] | None = None
 
     def __getstate__(self) -> dict[str, Any]:
@@ -30,14 +33,14 @@ class Link:
 
     def seeded(self, token: int, caller: FrameType) -> DataLoader | None:
         """The loader whose pass this call of `set_seed` starts, if it starts one."""
-        if not caller.f_back or not _module(caller).startswith("torch."):
+        if not caller.f_back or not module_of(caller).startswith("torch."):
             raise TypeError(
                 "set_seed() is how a DataLoader announces a pass, and would not change the order. "
                 "Use .shuffle(seed=...), or set_epoch()."
             )
         scope = caller.f_back.f_locals
         if not isinstance(loader := scope.get("loader"), DataLoader):
-            self._token = token  # in a worker
+            self._token, self._rounds = token, 0  # in a worker
             return None
         if scope.get("first_iter"):  # workers that have just started are reset once more
             return None
@@ -52,8 +55,12 @@ class Link:
         return loader
 
     def ticket(self) -> Ticket | None:
-        """In a worker, what the parent offered for this pass."""
-        return self.handover.take(self._token)
+        """In a worker, what the parent offered, and then the next epochs if it is cycled."""
+        offered, rounds = self.handover.take(self._token), self._rounds
+        self._rounds += 1
+        if offered and rounds:
+            return replace(offered, position=Position(offered.position.epoch + rounds))
+        return offered
 
     def take_iterator(self) -> Any:
         """The iterator of the DataLoader without workers that has just started a pass, if any."""
@@ -70,18 +77,6 @@ def close_with(owner: Any, batches: Generator[Any, None, None]) -> None:
             alive.close()
 
     weakref.finalize(owner, close)
-
-
-def refuse_accelerate() -> None:
-    """Accelerate's loaders deal out what a dataset yields, and nothing tells the dataset so."""
-    stack = traceback.walk_stack(inspect.currentframe())
-    if any(_module(frame) == "accelerate.data_loader" for frame, _ in stack):
-        raise TypeError(
-            "accelerator.prepare() would cut and drop the batches of a pipe, which does its own "
-            "batching and sharding. Prepare only the model and the optimizer, and iterate "
-            "pipe.loader() as it is. For the Hugging Face Trainer, which prepares every loader, "
-            "add torch_ragged.trainers.PipeTrainerMixin."
-        )
 
 
 def pass_batches_through(loader: DataLoader, pipe: Any) -> None:
@@ -107,7 +102,3 @@ def unchanged(batch: Any) -> Any:
 
 def _only(batches: list[Any]) -> Any:
     return batches[0]
-
-
-def _module(frame: FrameType) -> str:
-    return frame.f_globals.get("__name__", "")

@@ -10,8 +10,9 @@ import torch
 from torch.utils.data import DataLoader, IterableDataset, get_worker_info
 from torchdata.stateful_dataloader import StatefulDataLoader
 
-from torch_ragged.pipes.dataloader import refuse_accelerate, unchanged
+from torch_ragged.pipes.dataloader import unchanged
 from torch_ragged.pipes.finishing import uses_gpu
+from torch_ragged.pipes.frameworks import follow_lightning, refuse_accelerate
 from torch_ragged.pipes.handover import Handover
 from torch_ragged.pipes.passes import Pass
 
@@ -72,6 +73,7 @@ class Loader(StatefulDataLoader):
         refuse_accelerate()
         if get_worker_info():  # inside another loader's dataset
             return iter(self.pipe)
+        follow_lightning(self.pipe)
         return self.pipe._passes.iterate(self.pipe._ticket, self._deliver, self.num_workers or 1)
 
     def __len__(self) -> int:

@@ -54,12 +54,13 @@ Delivery = Callable[[Pass], Generator[tuple[Any, int], None, None]]  # batches a
 
 
 class Passes:
-    def __init__(self, chosen: Position | None = None) -> None:
-        self.upcoming = chosen or Position()  # where the next pass starts
-        self.is_chosen = chosen is not None  # by `set_epoch` or a state, rather than by counting
+    def __init__(self) -> None:
+        self.upcoming = Position()  # where the next pass starts
+        self.is_chosen = False  # by `set_epoch` or a state, rather than by counting
         self.inherited_group: tuple[int, int] | None = None  # for spawned workers, which have none
         self._recent: list[Pass] = []
         self._moved = 0.0
+        self._bequeathed: Position | None = None
 
     def __getstate__(self) -> dict[str, Any]:
         group = process_group() or self.inherited_group
@@ -68,14 +69,22 @@ class Passes:
     def move_to(self, position: Position) -> None:
         self.upcoming, self.is_chosen, self._moved = position, True, time.perf_counter()
 
-    def inheritance(self) -> Position | None:
-        """Where a derived pipe starts. Counted passes stay behind: one rank may have made them."""
+    def heir(self, keeps_order: Callable[[], bool] = lambda: False) -> "Passes":
+        """For a derived pipe. Counted passes stay behind: one rank may have made them."""
         if self.upcoming.legs:
-            raise ValueError(
-                "This pipe holds a loaded state, which a pipe made from it would not follow. "
-                "Finish the chain first, then call load_state_dict() on the pipe that you iterate."
-            )
-        return replace(self.upcoming) if self.is_chosen else None
+            # Only one heir: a pipe derived anew in each epoch would skip the same rows each time.
+            if self._bequeathed is self.upcoming or not keeps_order():
+                raise ValueError(
+                    "This pipe holds a loaded state, which passes on to only one pipe made from "
+                    "it, with the same order of rows. Finish the chain first, then call "
+                    "load_state_dict() on the pipe that you iterate."
+                )
+            self._bequeathed = self.upcoming
+        heir = Passes()
+        heir.inherited_group = self.inherited_group
+        if self.is_chosen:
+            heir.move_to(replace(self.upcoming))
+        return heir
 
     def position(self) -> Position:
         """After the batches delivered so far, which is where a resumed run goes on."""

@@ -5,7 +5,7 @@ import sys
 from abc import abstractmethod
 from collections.abc import Generator, Iterator
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -17,6 +17,7 @@ from torch_ragged.pipes import arguments as checked
 from torch_ragged.pipes import dataloader
 from torch_ragged.pipes.chain import Chain
 from torch_ragged.pipes.finishing import finished, finishers, uses_gpu
+from torch_ragged.pipes.frameworks import EpochSetter, follow_lightning, refuse_accelerate
 from torch_ragged.pipes.methods import ChainMethods
 from torch_ragged.pipes.passes import Pass, Passes, Ticket
 from torch_ragged.plan.cuts import Batching
@@ -28,7 +29,7 @@ from torch_ragged.runtime.recipe import Recipe
 from torch_ragged.runtime.rows import Rows
 from torch_ragged.runtime.run import Run
 from torch_ragged.runtime.stats import Clocks, Stats
-from torch_ragged.runtime.world import rank_and_world
+from torch_ragged.runtime.world import in_sharing_worker, rank_and_world
 from torch_ragged.schema import Schema
 from torch_ragged.transforms.columns import Columns
 from torch_ragged.transforms.expression import reachable, stored_names
@@ -53,9 +54,9 @@ class Pipe(_Iterable, ChainMethods, DataPipe):  # type: ignore[misc]
 
     batch_sampler = None  # Lightning expects one of whatever has a `sampler`
 
-    def __init__(self, chain: Chain, start: Position | None = None) -> None:
+    def __init__(self, chain: Chain, passes: Passes | None = None) -> None:
         self._chain, self._calls = chain, repr(chain.source)
-        self._passes, self._link = Passes(start), dataloader.Link()
+        self._passes, self._link = passes or Passes(), dataloader.Link()
 
     def __repr__(self) -> str:
         return self._calls
@@ -82,7 +83,7 @@ class Pipe(_Iterable, ChainMethods, DataPipe):  # type: ignore[misc]
         self._passes.move_to(replace(upcoming) if epoch == upcoming.epoch else Position(epoch))
 
     @property
-    def sampler(self) -> "EpochSetter":
+    def sampler(self) -> EpochSetter:
         """Where Lightning, and loops written for a `DistributedSampler`, call `set_epoch`."""
         return EpochSetter(self)
 
@@ -134,7 +135,7 @@ class Pipe(_Iterable, ChainMethods, DataPipe):  # type: ignore[misc]
         """A DataLoader calls this as it starts a pass. The order does not depend on the value."""
         if (loader := self._link.seeded(seed, sys._getframe(1))) is None:
             return
-        self._check_consumer()
+        self._meet_consumer()
         if self._chain.batching:
             dataloader.pass_batches_through(loader, self)
         if uses_gpu(self._chain):
@@ -177,7 +178,7 @@ class Pipe(_Iterable, ChainMethods, DataPipe):  # type: ignore[misc]
         return True
 
     def _with(self, chain: Chain) -> Self:
-        return type(self)(chain, self._passes.inheritance())
+        return type(self)(chain, self._passes.heir())
 
     def _builder(self, recipe: Recipe, epoch: int, clocks: Clocks) -> Builder:
         shuffle = self._chain.shuffle
@@ -196,7 +197,7 @@ class Pipe(_Iterable, ChainMethods, DataPipe):  # type: ignore[misc]
         return Ticket(self._passes.upcoming, Topology(world, even, batching or Batching(1)), rank)
 
     def _iterate(self) -> Iterator[Any]:
-        self._check_consumer()
+        self._meet_consumer()
         if get_worker_info():
             ticket = self._link.ticket() or self._ticket_in_wrapper()
             return self._passes.iterate(lambda: ticket, self._deliver)
@@ -206,14 +207,22 @@ class Pipe(_Iterable, ChainMethods, DataPipe):  # type: ignore[misc]
             dataloader.close_with(owner, batches)
         return batches
 
-    def _check_consumer(self) -> None:
+    def _meet_consumer(self) -> None:
         if self._chain.batching or self._chain.shard:  # plain rows are a dataset like any other
-            dataloader.refuse_accelerate()
+            refuse_accelerate()
+        if not get_worker_info():  # a forked worker has its parent's stack
+            follow_lightning(self)
 
     def _ticket_in_wrapper(self) -> Ticket:
         """Inside a plain dataset, a worker's pass is unknown to the parent, which can't count."""
         self._check_unseeded_workers()
         chain, ticket = self._chain, self._ticket()
+        if in_sharing_worker() and (chain.from_worker or (chain.shard and chain.shard.from_worker)):
+            raise RuntimeError(
+                "This pipe was opened or sharded in one of several DataLoader workers, so it can't "
+                "tell whether its rows are already this worker's share. Build it once over all the "
+                "files, outside __iter__: it shares the rows among workers by itself."
+            )
         used = reachable(chain.columns.expressions.values()) if chain.columns else ()
         is_random = chain.shuffle or any(expression.is_random for expression in used)
         if ticket.position.legs or (is_random and not self._passes.is_chosen):
@@ -235,20 +244,3 @@ class Pipe(_Iterable, ChainMethods, DataPipe):  # type: ignore[misc]
                 for run in runs:
                     batches = finished(builder.backend.receive(run), functions)
                     yield from zip(batches, np.diff(run.cuts).tolist(), strict=True)
-
-
-@dataclass(frozen=True)
-class EpochSetter:
-    """A trainer that sets the epoch also counts its steps, and ends it at `len`."""
-
-    pipe: Pipe
-
-    def set_epoch(self, epoch: int) -> None:
-        self.pipe.set_epoch(epoch)
-        if not self.pipe._fits_steps_taken():
-            raise ValueError(
-                "This checkpoint is from the middle of an epoch with another world size or batch "
-                "size, so a trainer that counts steps would end the epoch in the wrong place. "
-                "Finish the epoch as it began, or resume from the end of one. A loop of your own "
-                "can go on: have it call pipe.set_epoch(), not sampler.set_epoch()."
-            )

@@ -9,18 +9,17 @@ from torch.utils.data import get_worker_info
 from torch_ragged.pipes import state as states
 from torch_ragged.pipes.chain import Chain
 from torch_ragged.pipes.job import Job
-from torch_ragged.pipes.passes import Ticket
+from torch_ragged.pipes.passes import Passes, Ticket
 from torch_ragged.pipes.pipe import Opened, Pipe
 from torch_ragged.pipes.streamed import StreamedPipe
-from torch_ragged.plan.position import Position
 from torch_ragged.runtime.stats import Clocks
 from torch_ragged.schema import Schema
 from torch_ragged.transforms.columns import Columns
 
 
 class PlannedPipe(Pipe):
-    def __init__(self, chain: Chain, start: Position | None = None) -> None:
-        super().__init__(chain, start)
+    def __init__(self, chain: Chain, passes: Passes | None = None) -> None:
+        super().__init__(chain, passes)
         self._job = Job(chain)
 
     def __len__(self) -> int:
@@ -52,8 +51,10 @@ class PlannedPipe(Pipe):
         return not taken or self._steps_left() in (0, len(self) - taken)
 
     def _with(self, chain: Chain) -> Any:
-        kind = StreamedPipe if chain.columns is None else PlannedPipe
-        return kind(chain, self._passes.inheritance())
+        if chain.columns is None:
+            return StreamedPipe(chain, self._passes.heir())
+        heir = self._passes.heir(lambda: Job(chain).fingerprint == self._job.fingerprint)
+        return PlannedPipe(chain, heir)
 
     def _schemas(self) -> tuple[Schema, Columns]:
         assert self._chain.columns

@@ -99,7 +99,7 @@ def _member(number: int, pipe: Pipe) -> Member:
             f"Pipe {number} of the mix must be rows. Put .ragged_batch(), .pack(), "
             '.sample_negatives(), .map(), .to() and .cache("cuda") after mix().'
         )
-    pipe._passes.inheritance()  # refuses a loaded state, which the mix would ignore
+    pipe._passes.heir()  # refuses a loaded state, which the mix would ignore
     return chain.source, chain.columns
 
 

@@ -10,9 +10,8 @@ from torch.utils.data.graph_settings import get_all_graph_pipes
 from torch_ragged.io.source import Stream
 from torch_ragged.io.streams import RowStream
 from torch_ragged.pipes.chain import Chain
-from torch_ragged.pipes.passes import Pass, Ticket
+from torch_ragged.pipes.passes import Pass, Passes, Ticket
 from torch_ragged.pipes.pipe import DataPipe, Opened, Pipe
-from torch_ragged.plan.position import Position
 from torch_ragged.runtime.recipe import Recipe
 from torch_ragged.runtime.stats import Clocks
 from torch_ragged.runtime.streaming import stream_runs, stream_windows
@@ -22,8 +21,8 @@ from torch_ragged.transforms.columns import Columns
 
 
 class StreamedPipe(Pipe):
-    def __init__(self, chain: Chain, start: Position | None = None) -> None:
-        super().__init__(chain, start)
+    def __init__(self, chain: Chain, passes: Passes | None = None) -> None:
+        super().__init__(chain, passes)
         assert isinstance(chain.source, Stream)
         self._stream = chain.source
         # As an attribute, so that a DataLoader finds it, and seeds and shards it.
