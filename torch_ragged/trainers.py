@@ -168,11 +168,14 @@ def _pipe_of(dataset: Any) -> Pipe | None:
     return pipe if isinstance(pipe, Pipe) and pipe._chain.batching else None
 
 
-def _afresh(dataset: Any) -> Pipe | None:
+def _afresh(dataset: Any) -> Pipe | Loader | None:
     """At epoch 0, for the same negatives every time, and apart from a training pass over it."""
     if (pipe := _pipe_of(dataset)) is None:
         return None
     chain = pipe._chain
     if chain.shard and isinstance(pipe, PlannedPipe):  # the Trainer gathers at every step
         chain = replace(chain, shard=replace(chain.shard, even=True))
-    return type(pipe)(chain)
+    fresh = type(pipe)(chain)
+    if isinstance(dataset, Loader):
+        return fresh.loader(collate_fn=dataset.collate_fn, pin_memory=dataset.pin_memory)
+    return fresh

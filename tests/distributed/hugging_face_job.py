@@ -74,14 +74,18 @@ def train(folder, pipe, step=None, **options):
     return {"batches": job.model.trained, "weights": job.model.bag.weight.tolist()}
 
 
+def id_as_labels(batch):
+    return {"labels" if key == "id" else key: value for key, value in batch.items()}
+
+
 def with_trainer(folder):
     def data(size=8):
         return shuffled(folder / "data", size).rename(id="labels").shard()
 
     in_order = tr.read_parquet(folder / "data").rename(id="labels").ragged_batch(10)
     # 51 and 52 rows in batches of 17 would be 3 steps and 4.
-    uneven = tr.read_parquet(folder / "data").rename(id="labels").ragged_batch(17).shard(even=False)
-    predicted = trainer(folder).predict(uneven)
+    uneven = tr.read_parquet(folder / "data").ragged_batch(17).shard(even=False)
+    predicted = trainer(folder).predict(uneven.loader(collate_fn=id_as_labels))
     saving = {"save_strategy": "steps", "save_steps": 1, "eval_strategy": "steps", "eval_steps": 3}
     workers = {"dataloader_num_workers": 2}
     both = data()

@@ -154,6 +154,22 @@ def test_a_loaded_state_passes_on_to_no_pipe_of_another_order(path):
     assert rows(source.ragged_batch()) == EVERY_ROW[4:]
 
 
+def test_a_pipe_whose_batches_came_through_another_has_no_state_to_give(path):
+    pipe = shuffled(path)
+    start = pipe.state_dict()
+    list(pipe.select("id"))  # as for a vocabulary
+    next(iter(pipe.to("cpu")))
+    assert pipe.state_dict() == start
+    list(islice(pipe.map(dict).to("cpu"), 3))
+    with pytest.raises(RuntimeError, match="keeps its own place"):
+        pipe.state_dict()
+
+    head, state = after(pipe, 2)
+    list(pipe.map(dict))
+    assert pipe.state_dict() == state
+    assert ids([*head, *loaded(shuffled(path), state)]) == epoch(path, 0)
+
+
 def test_a_state_of_format_1_keeps_its_meaning():
     state = {
         "version": 1,

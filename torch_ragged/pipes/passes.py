@@ -61,15 +61,20 @@ class Passes:
         self._recent: list[Pass] = []
         self._moved = 0.0
         self._bequeathed: Position | None = None
+        self._stands_in_for: Passes | None = None
+        self._bypassed = 0.0  # when a stand-in last began an epoch
 
     def __getstate__(self) -> dict[str, Any]:
         group = process_group() or self.inherited_group
-        return {**vars(self), "inherited_group": group, "_recent": [], "_moved": 0.0}
+        local = {"_recent": [], "_moved": 0.0, "_bypassed": 0.0, "_stands_in_for": None}
+        return {**vars(self), **local, "inherited_group": group}
 
     def move_to(self, position: Position) -> None:
         self.upcoming, self.is_chosen, self._moved = position, True, time.perf_counter()
 
-    def heir(self, keeps_order: Callable[[], bool] = lambda: False) -> "Passes":
+    def heir(
+        self, keeps_order: Callable[[], bool] = lambda: False, stands_in: bool = False
+    ) -> "Passes":
         """For a derived pipe. Counted passes stay behind: one rank may have made them."""
         if self.upcoming.legs:
             # Only one heir: a pipe derived anew in each epoch would skip the same rows each time.
@@ -82,6 +87,7 @@ class Passes:
             self._bequeathed = self.upcoming
         heir = Passes()
         heir.inherited_group = self.inherited_group
+        heir._stands_in_for = self if stands_in else None
         if self.is_chosen:
             heir.move_to(replace(self.upcoming))
         return heir
@@ -103,6 +109,11 @@ class Passes:
     def is_observed(self) -> bool:
         latest = self._current()
         return latest is None or latest.is_observed
+
+    @property
+    def is_bypassed(self) -> bool:
+        """Whether only pipes made from this one, with the same batches, have been iterated."""
+        return self._bypassed > self._moved and self._current() is None
 
     def stats(self) -> Stats:
         latest = _latest(one for one in self._recent if one.ticket and one.stands)
@@ -160,6 +171,9 @@ class Passes:
         if self.upcoming is this.ticket.position:
             self.upcoming, self.is_chosen = Position(self.upcoming.epoch + 1), False
         this.counts = True
+        original = self._stands_in_for
+        while original:
+            original._bypassed, original = this.began, original._stands_in_for
 
     def _enter(self, this: Pass) -> None:
         """The last pass that counted stays, in case all later ones are only peeks."""

@@ -33,6 +33,11 @@ class PlannedPipe(Pipe):
                 "pipe can't know how many batches were delivered. pipe.loader(num_workers=...) "
                 "can, and so can tf_bridge.state_after()."
             )
+        if self._passes.is_bypassed:
+            raise RuntimeError(
+                "The batches came from a pipe made from this one, such as pipe.to(device), which "
+                "keeps its own place. Build that pipe once, outside the loop, and save its state."
+            )
         return states.encode(self._passes.position(), self._job.fingerprint)
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
@@ -53,7 +58,10 @@ class PlannedPipe(Pipe):
     def _with(self, chain: Chain) -> Any:
         if chain.columns is None:
             return StreamedPipe(chain, self._passes.heir())
-        heir = self._passes.heir(lambda: Job(chain).fingerprint == self._job.fingerprint)
+        heir = self._passes.heir(
+            keeps_order=lambda: Job(chain).fingerprint == self._job.fingerprint,
+            stands_in=bool(self._chain.batching) and chain.columns is self._chain.columns,
+        )
         return PlannedPipe(chain, heir)
 
     def _schemas(self) -> tuple[Schema, Columns]:
