@@ -92,6 +92,14 @@ def fit_and_resume(path, out, chain, load):
     return {**whole, "steps": steps, "resumed": resumed, "by steps": by_steps, "warnings": warned}
 
 
+def cut_short_and_go_on(path, checkpoint):
+    model, first = Recorder(), trainer(max_steps=2)
+    first.fit(model, shuffled(path, 12).shard().loader())
+    first.save_checkpoint(checkpoint)
+    rest = fit(shuffled(path, 12).shard().loader(), start=checkpoint, max_steps=5)
+    return [batch for _, batch in model.trained + rest["trained"]]
+
+
 def main(folder):
     path, findings = folder / "data", {}
     for chain, loader in CASES:
@@ -102,6 +110,7 @@ def main(folder):
     larger = shuffled(path, 20).shard().loader()
     findings["resized"] = error_of(fit, larger, start=folder / "plain loader/step2.ckpt")
     findings["resized at the end"] = fit(larger, start=folder / "plain loader/epoch0.ckpt")
+    findings["cut short"] = cut_short_and_go_on(path, folder / "short.ckpt")
     findings["one step"] = fit(shuffled(path).shard(), limit_train_batches=1)
     findings["example"] = [run_example("lightning_fit.py", folder, epochs) for epochs in (1, 2)]
     report(folder, findings)

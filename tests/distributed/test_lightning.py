@@ -55,6 +55,11 @@ def test_a_bare_dataloader_resumes_exactly_between_epochs_and_is_refused_inside_
         assert rank["afresh"] == trained[: steps - 1] + trained[steps:]
 
 
+def test_a_run_that_max_steps_cut_short_goes_on_with_the_unread_rows(found):
+    for batches, whole in zip(found["cut short"], found["plain loader"], strict=True):
+        assert batches == [batch for epoch, batch in whole["trained"] if epoch == 0]
+
+
 def test_the_batch_size_may_change_between_epochs_only(found):
     assert all("another world size or batch size" in error for error in found["resized"])
     assert sorted(rows_in(1, found["resized at the end"])) == EVERY_ROW

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import dropwhile
 from types import FrameType
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from torch_ragged.pipes.pipe import Pipe
@@ -31,13 +31,10 @@ def follow_lightning(pipe: "Pipe") -> None:
     starter = next((frame for frame in frames if not _is_fetcher(frame)), None)
     if starter is None:
         return
-    where = module_of(starter).rpartition(".")[2], starter.f_code.co_name
-    loop = starter.f_locals.get("self")
-    if loop and where == ("training_epoch_loop", "on_run_start"):
+    if loop := _loop_in(starter, "training_epoch_loop", "on_run_start"):
         pipe.set_epoch(loop.trainer.current_epoch)
-    elif loop and where == ("fit_loop", "setup_data"):
-        batches = loop.epoch_loop.batch_progress
-        if loop.restarting and batches.current.ready and not batches.is_last_batch:
+    elif loop := _loop_in(starter, "fit_loop", "setup_data"):
+        if _resumes_mid_epoch(loop):
             loop._data_fetcher = None  # or its teardown would raise an error that hides ours
             raise ValueError(
                 "This checkpoint is from the middle of an epoch and has no state of the pipe, so "
@@ -55,6 +52,11 @@ class EpochSetter:
     pipe: "Pipe"
 
     def set_epoch(self, epoch: int) -> None:
+        # A run that `max_steps` cut short goes on with its epoch's rest, under the next number.
+        loops = (_loop_in(frame, "fit_loop", "on_advance_start") for frame in _callers())
+        loaded = self.pipe._passes.upcoming
+        if loaded.legs and any(loop and _resumes_mid_epoch(loop) for loop in loops):
+            epoch = loaded.epoch
         self.pipe.set_epoch(epoch)
         if not self.pipe._fits_steps_taken():
             raise ValueError(
@@ -67,6 +69,17 @@ class EpochSetter:
 
 def module_of(frame: FrameType) -> str:
     return frame.f_globals.get("__name__", "")
+
+
+def _loop_in(frame: FrameType, module: str, method: str) -> Any:
+    """Lightning's loop, if the frame is of this method."""
+    is_it = frame.f_code.co_name == method and module_of(frame).endswith(f".loops.{module}")
+    return frame.f_locals["self"] if is_it else None
+
+
+def _resumes_mid_epoch(fit_loop: Any) -> bool:
+    batches = fit_loop.epoch_loop.batch_progress
+    return fit_loop.restarting and batches.current.ready > 0 and not batches.is_last_batch
 
 
 def _is_fetcher(frame: FrameType) -> bool:
