@@ -246,9 +246,12 @@ def test_errors_are_one_line(tmp_path, refused, monkeypatch):
     assert "pip install matplotlib" in refused(path, "--plot", tmp_path / "a.png")
 
 
-def test_the_command_ends_quietly_when_its_reader_has_left(tmp_path):
+def test_the_command_finishes_quietly_when_its_reader_has_left(tmp_path):
+    pytest.importorskip("matplotlib")
+    picture = tmp_path / "lengths.png"
     path = write(tmp_path / "a.parquet", {"items": lists([1, 2])})
-    command = [sys.executable, "-m", "torch_ragged", "inspect", path]
+    command = [sys.executable, "-m", "torch_ragged", "inspect", path, "--plot", picture]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
         process.stdout.close()
         assert (process.stderr.read(), process.wait()) == (b"", 0)
+    assert picture.exists()

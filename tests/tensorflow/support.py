@@ -9,6 +9,15 @@ tf = pytest.importorskip("tensorflow")
 
 to_dataset = tr.tf_bridge.to_dataset
 
+# As tests are collected, since devices are fixed once TensorFlow has run anything.
+tf.config.set_logical_device_configuration(
+    tf.config.list_physical_devices("CPU")[0], [tf.config.LogicalDeviceConfiguration()] * 2
+)
+
+
+def two_replicas():
+    return tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"])
+
 
 def histories(rows=100):
     lengths = np.random.default_rng(0).integers(0, 7, rows)

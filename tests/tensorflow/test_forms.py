@@ -178,6 +178,23 @@ def test_a_function_may_return_tuples_arrays_numbers_and_ragged():
     assert (x["count"].numpy(), x["tag"].numpy()) == (8, "é".encode())
 
 
+def test_a_loop_gets_what_tensorflows_own_iterator_gives():
+    def narrow(batch):
+        short = tr.Ragged(batch["vectors__values"], batch["vectors__offsets"].int())
+        return {**batch, "short": short}
+
+    pipe = shapes().alias(sparse="nested").ragged_batch(40).sparse("sparse").map(narrow)
+    dataset = to_dataset(pipe)
+    found = []
+    for take in (lambda: next(iter(dataset)), tf.function(lambda: next(iter(dataset)))):
+        pipe.set_epoch(0)
+        batch = take()
+        assert batch["short"].row_splits.dtype == tf.int32
+        parts = tf.nest.flatten(batch, expand_composites=True)
+        found.append([(part.dtype, part.numpy().tolist()) for part in parts])
+    assert found[0] == found[1]
+
+
 def test_a_function_may_reuse_its_buffer():
     buffer = torch.empty(8, dtype=torch.int64)
     pipe = tr.from_table({"id": np.arange(32)}).ragged_batch(8).map(lambda b: buffer.copy_(b["id"]))

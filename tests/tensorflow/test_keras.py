@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 import torch_ragged as tr
-from tests.tensorflow.support import epochs, shuffled, tf, to_dataset
+from tests.tensorflow.support import epochs, shuffled, tf, to_dataset, two_replicas
 
 keras = pytest.importorskip("keras")
 
@@ -58,6 +58,18 @@ def test_keras_resumes_in_mid_epoch_though_a_strategy_peeks():
         model = Recorder()
     seen = fit(model, pipe, lambda logs: pipe.load_state_dict(state))
     assert seen == [expected[1][9:], expected[2]]
+
+
+def test_keras_splits_epochs_among_replicas_but_not_flat_lists():
+    pipe = shuffled().pad().with_labels("label")
+    with two_replicas().scope():
+        model = Recorder()
+    with pytest.raises(ValueError, match="cut apart"):
+        model.fit(to_dataset(shuffled().with_labels("label"), "flat"), shuffle=False, verbose=0)
+    seen = fit(model, pipe, lambda logs: pipe.set_epoch(0))
+    halves = [[b[: len(b) // 2], b[len(b) // 2 :]] for epoch in epochs(2) for b in epoch]
+    steps = [sorted(epoch[i : i + 2]) for epoch in seen for i in range(0, len(epoch), 2)]
+    assert steps == list(map(sorted, halves))
 
 
 def test_a_saved_model_serves_from_the_flat_names(tmp_path):

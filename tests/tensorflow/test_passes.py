@@ -81,6 +81,14 @@ def test_a_run_resumes_from_the_steps_that_it_took(steps):
     assert ids(resumed)[0] == expected[steps + 11]
 
 
+def test_a_state_from_after_the_last_batch_goes_on_with_the_next_epoch():
+    saved, resumed = shuffled(), shuffled()
+    for _ in saved:
+        state = saved.state_dict()
+    resumed.load_state_dict(state)
+    assert ids(to_dataset(resumed).repeat().take(13)) == epochs(2)[1]
+
+
 def test_a_world_that_changes_under_the_dataset_is_refused(monkeypatch):
     monkeypatch.setenv("RANK", "0")
     monkeypatch.setenv("WORLD_SIZE", "2")

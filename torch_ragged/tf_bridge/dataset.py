@@ -13,10 +13,12 @@ from torch_ragged.pipes.passes import Pass
 from torch_ragged.pipes.pipe import Pipe
 from torch_ragged.pipes.planned import PlannedPipe
 from torch_ragged.plan.position import Position
+from torch_ragged.tf_bridge.eager import QuickDataset
 from torch_ragged.tf_bridge.elements import Assembler
 from torch_ragged.tf_bridge.mapped import BatchFeed
 from torch_ragged.tf_bridge.runs import RunFeed
 from torch_ragged.tf_bridge.signature import sole_label
+from torch_ragged.tf_bridge.unsplit import unsplittable
 
 _BATCHES_AHEAD = 4
 
@@ -50,6 +52,7 @@ def to_dataset(
         # It counts at once. Whether a prefetching reader asks for a second batch is a race, which
         # could leave ranks in different epochs.
         with _starting:
+            _leave_spent_epoch(pipe)
             return pipe._passes.iterate(pipe._ticket, _unobserved(feed.deliver), counts=True)
 
     generated = tf.data.Dataset.from_generator(one_pass, output_signature=feed.specs)
@@ -61,9 +64,9 @@ def to_dataset(
     # The tuner's thread can miss the call to stop. A pass then ends only when it next wakes, at
     # intervals that double, which can make an epoch twice as long.
     options.autotune.enabled = False
-    if chain.shard:
-        options.experimental_distribute.auto_shard_policy = tf.data.experimental.AutoShardPolicy.OFF
-    return dataset.prefetch(_BATCHES_AHEAD).with_options(options)
+    options.experimental_distribute.auto_shard_policy = _shard_policy(pipe)
+    dataset = dataset.prefetch(_BATCHES_AHEAD).with_options(options)
+    return unsplittable(QuickDataset(dataset, dataset.element_spec))
 
 
 def state_after(pipe: Pipe, start: dict[str, Any], steps: int) -> dict[str, Any]:
@@ -85,6 +88,24 @@ def state_after(pipe: Pipe, start: dict[str, Any], steps: int) -> dict[str, Any]
 
 def _steps(pipe: Pipe) -> int | None:
     return len(pipe) if isinstance(pipe, PlannedPipe) else None
+
+
+def _leave_spent_epoch(pipe: Pipe) -> None:
+    """A state from after an epoch's last batch gives an empty pass, at which `.repeat()` stops."""
+    ticket = pipe._ticket()
+    is_unanimous = ticket.topology.even or ticket.topology.world == 1
+    is_resumed = bool(ticket.position.legs)
+    if isinstance(pipe, PlannedPipe) and is_resumed and is_unanimous and not pipe._steps_left():
+        pipe.set_epoch(ticket.position.epoch + 1)
+
+
+def _shard_policy(pipe: Pipe) -> tf.data.experimental.AutoShardPolicy:
+    """How a strategy that is given the dataset shares it among several workers."""
+    policies = tf.data.experimental.AutoShardPolicy
+    # A bare `.shard()` knows nothing of TensorFlow's workers, and a stream may be a worker's own.
+    if pipe._ticket().topology.world > 1 or not isinstance(pipe, PlannedPipe):
+        return policies.OFF
+    return policies.DATA  # the default would deal whole runs like files, and so unequal steps
 
 
 def _unobserved(deliver: Callable[[Pass], Any]) -> Callable[[Pass], Any]:
