@@ -120,6 +120,8 @@ def join(arrays: Sequence[Any]) -> Any:
     first = arrays[0]
     if not isinstance(first, np.ndarray):
         return torch.cat(list(arrays))
+    if len(arrays) == 1 and first.nbytes < memory.SMALL:
+        return first.copy()
     out = memory.empty((sum(map(len, arrays)), *first.shape[1:]), first.dtype)
     return np.concatenate(arrays, out=out, casting="no")
 

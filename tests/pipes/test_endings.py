@@ -100,20 +100,21 @@ def test_a_script_survives_ctrl_c_and_exits_cleanly_in_the_middle_of_a_pass(fold
 
 
 def test_a_dropped_task_does_not_leave_the_next_one_of_its_cursor_waiting(folder, monkeypatch):
-    waiting, run, fetch = threading.Event(), Pool._run, Reader._fetch
+    waiting, run, fetch = threading.Event(), Pool._run, Reader._decode
 
     def stop_between_the_two(pool, task):
-        if task and (0, 10) in task[2]:
+        if task and task[2][0][0].piece == (0, 10):
             waiting.wait(10)
             crew.stopped = True
         return run(pool, task)
 
     monkeypatch.setattr(Pool, "_run", stop_between_the_two)
-    monkeypatch.setattr(Reader, "_fetch", lambda *arguments: waiting.set() or fetch(*arguments))
-    source, crew = ParquetSource(folder), Crew(contextlib.nullcontext)
+    monkeypatch.setattr(Reader, "_decode", lambda *arguments: waiting.set() or fetch(*arguments))
+    source, crew = ParquetSource(folder, threads=2), Crew(contextlib.nullcontext)
     halves = Pieces(*np.array([[0, 0], [0, 10], [10, 20], [0, 0]]))
+    reader = Reader(source, ["id"], source.groups(["id"]), crew, Clocks())
     with pytest.raises(Stopped):
-        next(Reader(source, ["id"], crew, 2, Clocks()).read([halves], source.groups(["id"])))
+        next(reader.read([halves[:1], halves[1:]]))()
     assert crew.close() and waiting.is_set()
 
 

@@ -10,13 +10,13 @@ def address(array):
 
 def test_a_block_is_lent_again_only_once_nothing_views_it():
     with Recycler(idle_bytes=1 << 20).in_use():
-        first = empty((100, 200), np.int32)
+        first = empty((100, 400), np.int32)
         start, tensor = address(first), torch.from_numpy(first[5:7].reshape(-1).view(np.uint8))[3:]
         del first
-        second = empty((100, 200), np.int32)
+        second = empty((100, 400), np.int32)
         assert address(second) != start
         del tensor
-        assert address(empty((10_000,), np.int64)) == start
+        assert address(empty((20_000,), np.int64)) == start
 
 
 def test_a_lent_array_outlives_its_recycler():

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-_SMALL = 32 << 10  # malloc reuses these well by itself
+SMALL = 64 << 10  # malloc reuses these well by itself
 _ALIGNMENT = 64
 _HUGE_PAGE = 2 << 20
 
@@ -22,7 +22,7 @@ def empty(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
     """`np.empty`, from this thread's `Recycler` if it has one."""
     recycler, dtype = _recycler.get(), np.dtype(dtype)
     nbytes = math.prod(shape) * dtype.itemsize
-    if recycler is None or nbytes < _SMALL or dtype.hasobject:
+    if recycler is None or nbytes < SMALL or dtype.hasobject:
         return np.empty(shape, dtype)
     return recycler.lend(nbytes, dtype).reshape(shape)
 
@@ -61,9 +61,11 @@ class Recycler:
 
     def _block(self, nbytes: int) -> memoryview:
         size = _size_class(nbytes)
-        for fitting in (size, _size_class(size + 1)):
-            with contextlib.suppress(IndexError):
-                return self._idle[fitting].pop()  # the latest, which may still be in cache
+        if idle := self._idle.get(size) or self._idle.get(_size_class(size + 1)):
+            try:
+                return idle.pop()  # the latest, which may still be in cache
+            except IndexError:  # another thread was quicker
+                pass
         if sum(size * len(idle) for size, idle in self._idle.copy().items()) > self._idle_bytes:
             self._idle.clear()
         return _allocate(size)

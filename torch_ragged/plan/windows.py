@@ -13,7 +13,7 @@ ORDERED_WINDOW_BYTES = 32 << 20  # without a shuffle, a window only has to amort
 SLACK = 1.25  # a window that comes out over this many buffers is cut again
 
 _STRETCHES = 32  # a window drawn from this many places in sorted data is close to a full shuffle
-_CURSOR_ALLOWANCE = 112 << 20  # open cursors may take this and half a buffer
+_CURSOR_ALLOWANCE = 80 << 20  # open cursors may take this and half a buffer
 _FEW_GROUPS = 8
 _MANY_ROUNDS = 8
 _CHEAP_TO_SPILL = 256 << 20
@@ -65,7 +65,7 @@ def shuffled_windows(
         count = _parts(left, rounds)
         taken, nbytes = slice(first, first + count), int(ends[first + count] - ends[first])
         windows = _parts(nbytes, buffer_bytes)
-        cheap = count < _STRETCHES and nbytes <= _CHEAP_TO_SPILL
+        cheap = count < _STRETCHES and source_bytes <= _CHEAP_TO_SPILL
         if windows > 1 and (cheap or huge[taken].any()):
             strands = -(-2 * _STRETCHES * sizes[taken] // nbytes)
             round_ = pieces[taken].split(strands).nonempty()

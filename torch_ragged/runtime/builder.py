@@ -14,7 +14,7 @@ from torch_ragged.runtime.stats import Clocks
 
 _BYTES_PER_COLUMN = 256 << 10  # each column costs a run some Python, so wide tables get larger runs
 _LARGEST_HOST_RUN = 24 << 20
-_IDLE_BYTES = 32 << 20
+_IDLE_BYTES = 16 << 20
 
 
 class Builder:
@@ -31,6 +31,10 @@ class Builder:
     def in_use(self) -> Iterator[None]:
         with self._recycler.in_use(), self.backend.in_use():
             yield
+
+    def expect(self, nbytes: int, rows: int) -> None:
+        """Size the first runs by the stored rows, with room for padding."""
+        self.rows_per_run = self.run_bytes * rows // max(2 * nbytes, 1)
 
     def start(self, parts: list[Rows], cuts: np.ndarray) -> tuple[Run, Iterator[Run] | None]:
         """Build these batches, or the first ones if they are too large to hold at once.

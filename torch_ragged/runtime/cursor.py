@@ -3,13 +3,13 @@
 import pickle
 import tempfile
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import IO
 
 from torch_ragged.io.source import Source
 from torch_ragged.table import Table, compacted
 
-_CHUNK_BYTES = 8 << 20
+CHUNK_BYTES = 8 << 20
 _CHUNKS_WHEN_PAUSED = 4  # a paused reader holds on to nearly three times its last chunk
 _SMALLEST_CHUNK_BYTES = 512 << 10
 
@@ -28,14 +28,14 @@ class Cursor:
         source: Source,
         group: int,
         columns: Sequence[str],
-        pieces: Sequence[Piece],
+        pieces: Collection[Piece],
         row_bytes: float,
     ) -> None:
         self._unread = deque(sorted(pieces))
         self._row, stop = self._unread[0][0], self._unread[-1][1]
         largest = max(last - first for first, last in pieces)
         nbytes = int(largest * row_bytes) + 1
-        chunks = -(-nbytes // _CHUNK_BYTES)
+        chunks = -(-nbytes // CHUNK_BYTES)
         if len(pieces) > 1:
             chunks = max(chunks, min(_CHUNKS_WHEN_PAUSED, nbytes // _SMALLEST_CHUNK_BYTES))
         self._tables = source.read(group, columns, self._row, stop, -(-largest // chunks))

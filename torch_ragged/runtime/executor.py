@@ -5,8 +5,9 @@
 The windows thread is a window ahead of the runs thread, which is a few runs ahead of the consumer.
 """
 
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Future
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -25,7 +26,7 @@ from torch_ragged.runtime.reading import Reader
 from torch_ragged.runtime.rows import Rows, in_order
 from torch_ragged.runtime.run import Run
 from torch_ragged.runtime.world import default_threads
-from torch_ragged.table import Table, concat
+from torch_ragged.table import Table, concat, take
 
 _RUNS_IN_FLIGHT = 16  # at most, however many threads there are
 _ROWS_WORTH_A_TASK = 8192
@@ -36,7 +37,8 @@ def execute(
 ) -> Generator[Run, None, None]:
     threads = source.threads or default_threads()
     crew = Crew(builder.in_use)
-    reader = Reader(source, builder.recipe.reads, crew, threads, builder.clocks)
+    reader = Reader(source, builder.recipe.reads, groups, crew, builder.clocks)
+    builder.expect(int(groups.nbytes.sum()), groups.num_rows)
     gather = Pool(crew, "gather", threads)
     try:
         windows = _Windows(source, groups, builder, gather).load(work.visits, reader)
@@ -68,38 +70,26 @@ class _Windows:
             self._to_upload = source.resident(reads)
 
     def load(self, visits: Sequence[Visit], reader: Reader) -> Iterator[Rows]:
-        if self._resident is not None:
-            whole = self._resident.columns
-            return (self._assemble(visit, whole.__getitem__) for visit in visits)
         pieces = [visit.window.pieces for visit in visits]
-        if (table := self._to_upload) is not None:
-            decoded: Iterator[Chunks] = (_sliced(table, own, self._groups) for own in pieces)
+        pending: Iterable[Callable[[], Chunks] | None]
+        if self._resident is not None:
+            pending = [None] * len(visits)
+        elif (table := self._to_upload) is not None:
+            pending = (partial(_sliced, table, own, self._groups) for own in pieces)
         else:
             # Rows that stay in order, or go to a GPU, are better kept end to end.
             is_shuffled = any(visit.window.seed is not None for visit in visits)
             on_host = not isinstance(self._builder.backend, Device)
-            decoded = reader.read(pieces, self._groups, joined=is_shuffled and on_host)
-        return (self._assemble(visit, self._joining(next(decoded))) for visit in visits)
+            pending = reader.read(pieces, joined=is_shuffled and on_host)
+        return map(self._assemble, visits, pending)
 
-    def _joining(self, chunks: dict[str, list]) -> Callable[[str], Any]:
-        def join(name: str) -> Any:
-            place = concat if name in self._recipe.on_host else self._builder.backend.place
-            return place(chunks.pop(name))  # so that each column's parts are freed at once
-
-        return join
-
-    def _assemble(self, visit: Visit, column: Callable[[str], Any]) -> Rows:
-        selection, ids = visit.select(), None
+    def _assemble(self, visit: Visit, collect: Callable[[], Chunks] | None) -> Rows:
+        selection, ids = visit.select(), None  # while the window is being decoded
         rows = selection.rows
         if self._resident is not None or self._recipe.is_random:
-            ids = visit.window.pieces.row_ids(self._groups)[rows]
+            ids = take(visit.window.pieces.row_ids(self._groups), rows)
             rows = rows if self._resident is None else ids
-        order = _as_slice(rows)
-
-        def arrange(name: str) -> Any:
-            with self._builder.clocks.gather():
-                return in_order(column(name), order)
-
+        arrange = partial(self._arrange, collect() if collect else {}, _as_slice(rows))
         names = self._recipe.reads
         if len(rows) < _ROWS_WORTH_A_TASK:
             arranged = list(map(arrange, names))
@@ -108,6 +98,13 @@ class _Windows:
         columns = dict(zip(names, arranged, strict=True))
         table = Table(columns, len(rows), ids if self._recipe.is_random else None)
         return Rows(table, None if selection.packs is None else selection)
+
+    def _arrange(self, chunks: Chunks, order: np.ndarray | slice, name: str) -> Any:
+        with self._builder.clocks.gather():
+            if self._resident is not None:
+                return in_order(self._resident.columns[name], order)
+            place = concat if name in self._recipe.on_host else self._builder.backend.place
+            return in_order(place(chunks.pop(name)), order)  # popped, to be freed at once
 
 
 def _sliced(table: Table, pieces: Pieces, groups: Groups) -> Chunks:

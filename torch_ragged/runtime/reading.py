@@ -3,6 +3,7 @@
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -12,12 +13,24 @@ from torch_ragged.plan.groups import Groups
 from torch_ragged.plan.pieces import Pieces
 from torch_ragged.runtime.collecting import Chunks, Collector
 from torch_ragged.runtime.crew import Crew, Pool
-from torch_ragged.runtime.cursor import Cursor, Piece
+from torch_ragged.runtime.cursor import CHUNK_BYTES, Cursor, Piece
 from torch_ragged.runtime.stats import Clocks
+from torch_ragged.runtime.world import default_threads
 
 _AHEAD_PER_THREAD = 12 << 20
 _MOST_AHEAD = 128 << 20
 _WORTH_A_TASK = 2 << 20
+_MOST_PIECES_A_TASK = 32
+_BYTES_FOR_A_THREAD = 4 << 10  # tiny column chunks are mostly Python, which threads only slow down
+
+
+class _Read(NamedTuple):
+    """A piece, for all or some of the columns, and the row of the window at which it starts."""
+
+    cursor: Cursor
+    piece: Piece
+    row: int
+    nbytes: float
 
 
 class _Task(NamedTuple):
@@ -29,122 +42,140 @@ class _Task(NamedTuple):
 
 class Reader:
     def __init__(
-        self, source: Source, columns: Sequence[str], crew: Crew, threads: int, clocks: Clocks
+        self, source: Source, columns: Sequence[str], groups: Groups, crew: Crew, clocks: Clocks
     ) -> None:
         self._source, self._columns, self._crew, self._clocks = source, columns, crew, clocks
-        self._threads = threads
-        tasks = max(threads, source.concurrent_reads)
+        self._groups = groups
+        chunk_bytes = int(groups.nbytes.sum()) // max(len(groups.nbytes) * len(columns), 1)
+        self._threads = min(
+            source.threads or default_threads(), 1 + chunk_bytes // _BYTES_FOR_A_THREAD
+        )
+        tasks = max(self._threads, source.concurrent_reads)
         self._pool = Pool(crew, "decode", tasks)
         self._ahead_bytes = min(tasks * _AHEAD_PER_THREAD, _MOST_AHEAD)
-        self._cursors: set[Cursor] = set()
+        self._turns: dict[Cursor, Future[None]] = {}  # each open cursor's latest task
 
     def read(
-        self, windows: Sequence[Pieces], groups: Groups, joined: bool = False
-    ) -> Iterator[Chunks]:
-        """Each window's columns. See `Collector` for `joined`."""
-        unsubmitted = self._submit(windows, groups, joined)
+        self, windows: Sequence[Pieces], joined: bool = False
+    ) -> Iterator[Callable[[], Chunks]]:
+        """For each window, a function that waits for its columns. Call it before going on.
+
+        See `Collector` for `joined`.
+        """
+        unsubmitted = self._submit(windows, joined)
         tasks: deque[_Task] = deque()
         for number in range(len(windows)):
             ahead = sum(task.nbytes for task in tasks if task.window > number)
             while ahead < self._ahead_bytes and (task := next(unsubmitted, None)):
                 tasks.append(task)
                 ahead += task.nbytes if task.window > number else 0
-            yield self._collect(tasks, number)
+            yield partial(_collect, tasks, number)
 
     def close(self) -> None:
         """Release the files, once the threads have ended."""
-        while self._cursors:
-            self._cursors.pop().close()
+        while self._turns:
+            self._turns.popitem()[0].close()
 
-    def _collect(self, tasks: deque[_Task], window: int) -> Chunks:
-        collector = tasks[0].collector
-        while tasks and tasks[0].window == window:
-            tasks.popleft().done.result()
-        return collector.finish()
-
-    def _submit(self, windows: Sequence[Pieces], groups: Groups, joined: bool) -> Iterator[_Task]:
-        """Each step submits one piece, for all or some of the columns."""
-        partial = _partial_pieces(windows, groups)
-        open_cursors: dict[tuple[int, int], list[_Turns]] = {}
+    def _submit(self, windows: Sequence[Pieces], joined: bool) -> Iterator[_Task]:
+        cursors = _Cursors(self._source, self._columns, windows, self._groups, self._threads)
+        most = 1 if self._source.concurrent_reads else _MOST_PIECES_A_TASK
         for number, pieces in enumerate(windows):
-            size = pieces.num_rows, int(pieces.nbytes(groups).sum())
+            size = pieces.num_rows, int(pieces.nbytes(self._groups).sum())
             collector = Collector(self._source.schema, self._columns, *size, joined)
-            for row, (key, piece) in zip(pieces.offsets.tolist(), _each(pieces), strict=False):
-                group = key[1]
-                row_bytes = groups.nbytes[group] / groups.rows[group]
-                nbytes = (piece[1] - piece[0]) * row_bytes
-                planned = partial.get(key, ())
-                shared = piece in planned
-                if not (cursors := open_cursors.pop(key, None) if shared else None):
-                    parts = self._parts(len(pieces), nbytes)
-                    cursors = [
-                        self._open(
-                            group, part, parts, list(planned) if shared else [piece], row_bytes
-                        )
-                        for part in range(parts)
-                    ]
-                if shared:
-                    partial[key].remove(piece)
-                    if planned:
-                        open_cursors[key] = cursors
-                for turns in cursors:
-                    turn, done = turns.next()
-                    task = self._pool.submit(self._fetch, turns.cursor, piece, turn, collector, row)
-                    task.add_done_callback(done)  # also if the pool drops the task as it stops
-                    yield _Task(number, nbytes / len(cursors), collector, task)
+            for reads in _bundled(cursors.reads(pieces), most):
+                earlier = [turn for read in reads if (turn := self._turns.get(read.cursor))]
+                # The task removes a spent cursor, so the entry must be there before it runs.
+                turn = Future[None]()
+                self._turns.update((read.cursor, turn) for read in reads)
+                done = self._pool.submit(self._decode, reads, earlier, collector)
+                done.add_done_callback(partial(_pass_on, turn))
+                yield _Task(number, sum(read.nbytes for read in reads), collector, done)
 
-    def _parts(self, pieces: int, nbytes: float) -> int:
-        """Into how many sets of columns to split a piece, so that every thread has work."""
-        wanted = -(-3 * self._threads // pieces) if self._threads > 1 else 1
-        return max(1, min(wanted, len(self._columns), int(nbytes // _WORTH_A_TASK)))
-
-    def _open(
-        self, group: int, part: int, parts: int, pieces: Sequence[Piece], row_bytes: float
-    ) -> "_Turns":
-        cursor = Cursor(self._source, group, self._columns[part::parts], pieces, row_bytes / parts)
-        self._cursors.add(cursor)
-        return _Turns(cursor)
-
-    def _fetch(
-        self, cursor: Cursor, piece: Piece, turn: Future, collector: Collector, row: int
-    ) -> None:
-        turn.result()
-        self._crew.check()
+    def _decode(self, reads: list[_Read], earlier: list[Future], collector: Collector) -> None:
+        for turn in earlier:
+            turn.result()
         with self._clocks.decode():
-            for table in cursor.fetch(piece, self._crew.check):
-                collector.put(row, table)
-                row += len(table)
-        if cursor.is_spent:
-            cursor.close()
-            self._cursors.discard(cursor)
+            for cursor, piece, row, _ in reads:
+                self._crew.check()
+                for table in cursor.fetch(piece, self._crew.check):
+                    collector.put(row, table)
+                    row += len(table)
+                if cursor.is_spent:
+                    cursor.close()
+                    del self._turns[cursor]
 
 
-class _Turns:
-    """Lets a cursor's tasks run one after another."""
+class _Cursors:
+    """Opens a cursor at a group's first piece, and finds it again for the others."""
 
-    def __init__(self, cursor: Cursor) -> None:
-        self.cursor = cursor
-        self._last: Future[None] = Future()
-        self._last.set_result(None)
+    def __init__(
+        self,
+        source: Source,
+        columns: Sequence[str],
+        windows: Sequence[Pieces],
+        groups: Groups,
+        threads: int,
+    ) -> None:
+        self._source, self._columns, self._groups, self._threads = source, columns, groups, threads
+        self._open: dict[tuple[int, int], list[Cursor]] = {}
+        self._unserved: dict[tuple[int, int], set[Piece]] = defaultdict(set)
+        if windows:
+            every = Pieces.concat(windows)
+            is_part = every.stop - every.start < groups.rows[every.group]
+            for key, piece in _each(every[np.flatnonzero(is_part)]):
+                self._unserved[key].add(piece)
 
-    def next(self) -> tuple[Future[None], Callable[[object], None]]:
-        """What the next task waits for, and what to call once it has ended."""
-        turn, done = self._last, Future[None]()
-        self._last = done
-        return turn, lambda _: done.set_result(None)
+    def reads(self, pieces: Pieces) -> Iterator[_Read]:
+        rows, sizes = pieces.offsets[:-1].tolist(), pieces.nbytes(self._groups).tolist()
+        for (key, piece), row, nbytes in zip(_each(pieces), rows, sizes, strict=True):
+            planned = self._unserved[key] if piece in self._unserved.get(key, ()) else {piece}
+            cursors = self._open.pop(key, None) if planned is self._unserved.get(key) else None
+            if not cursors:
+                sets = self._column_sets(len(pieces), nbytes, len(planned) == 1)
+                row_bytes = nbytes / (piece[1] - piece[0]) / len(sets)
+                cursors = [Cursor(self._source, key[1], s, planned, row_bytes) for s in sets]
+            planned.remove(piece)
+            if planned:
+                self._open[key] = cursors
+            yield from (_Read(cursor, piece, row, nbytes / len(cursors)) for cursor in cursors)
+
+    def _column_sets(self, pieces: int, nbytes: int, is_alone: bool) -> list[Sequence[str]]:
+        """Sets of columns to decode apart, so that every thread has work."""
+        wanted = -(-3 * self._threads // pieces) if self._threads > 1 else 1
+        if is_alone and not self._source.concurrent_reads:
+            # Each column of each chunk costs some Python, so few columns beat few rows.
+            wanted = max(wanted, -(-nbytes // CHUNK_BYTES))
+        count = max(1, min(wanted, len(self._columns), nbytes // _WORTH_A_TASK))
+        return [self._columns[first::count] for first in range(count)]
+
+
+def _collect(tasks: deque[_Task], window: int) -> Chunks:
+    collector = tasks[0].collector
+    while tasks and tasks[0].window == window:
+        tasks.popleft().done.result()
+    return collector.finish()
+
+
+def _pass_on(turn: Future[None], _: Future[None]) -> None:
+    """However a task ends, also if the pool drops it as it stops, the next must not wait."""
+    turn.set_result(None)
+
+
+def _bundled(reads: Iterator[_Read], most: int) -> Iterator[list[_Read]]:
+    """Small reads share a task."""
+    bundle: list[_Read] = []
+    nbytes = 0.0
+    for read in reads:
+        bundle.append(read)
+        nbytes += read.nbytes
+        if nbytes >= _WORTH_A_TASK / 2 or len(bundle) == most:
+            yield bundle
+            bundle, nbytes = [], 0
+    if bundle:
+        yield bundle
 
 
 def _each(pieces: Pieces) -> Iterator[tuple[tuple[int, int], Piece]]:
+    """Each piece's (cursor, group), and its rows."""
     keys = zip(pieces.cursor.tolist(), pieces.group.tolist(), strict=True)
     return zip(keys, zip(pieces.start.tolist(), pieces.stop.tolist(), strict=True), strict=True)
-
-
-def _partial_pieces(windows: Sequence[Pieces], groups: Groups) -> dict[tuple[int, int], set[Piece]]:
-    """The pieces that each (cursor, group) is to serve, where they are not the whole group."""
-    planned: dict[tuple[int, int], set[Piece]] = defaultdict(set)
-    if windows:
-        every = Pieces.concat(windows)
-        is_part = every.stop - every.start < groups.rows[every.group]
-        for key, piece in _each(every[np.flatnonzero(is_part)]):
-            planned[key].add(piece)
-    return planned

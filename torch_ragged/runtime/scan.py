@@ -13,7 +13,6 @@ from torch_ragged.runtime.collecting import Chunks
 from torch_ragged.runtime.crew import Crew
 from torch_ragged.runtime.reading import Reader
 from torch_ragged.runtime.stats import Clocks
-from torch_ragged.runtime.world import default_threads
 
 MAX_SCANNED_ROWS = 2_000_000_000
 
@@ -25,11 +24,11 @@ def scan(source: Source, columns: Sequence[str], description: str) -> Iterator[I
     pieces = Pieces.whole(groups, np.arange(len(groups.rows)))
     windows = list(ordered_windows(pieces, groups, ORDERED_WINDOW_BYTES))
     crew = Crew(contextlib.nullcontext)
-    reader = Reader(source, columns, crew, source.threads or default_threads(), Clocks())
+    reader = Reader(source, columns, groups, crew, Clocks())
 
     def counted() -> Iterator[Chunks]:
-        for window, chunks in zip(windows, reader.read(windows, groups), strict=True):
-            yield chunks
+        for window, collect in zip(windows, reader.read(windows), strict=True):
+            yield collect()
             bar.update(window.num_rows)
 
     try:
