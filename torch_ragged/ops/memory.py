@@ -66,9 +66,18 @@ class Recycler:
                 return idle.pop()  # the latest, which may still be in cache
             except IndexError:  # another thread was quicker
                 pass
-        if sum(size * len(idle) for size, idle in self._idle.copy().items()) > self._idle_bytes:
-            self._idle.clear()
+        self._make_room(size)
         return _allocate(size)
+
+    def _make_room(self, size: int) -> None:
+        """Where much lies idle, free as much as is about to be allocated."""
+        classes = self._idle.copy().items()
+        if sum(each * len(idle) for each, idle in classes) > self._idle_bytes:
+            for each, idle in sorted(classes, key=lambda item: -item[0] * len(item[1])):
+                count = min(len(idle), -(-size // each))
+                del idle[:count]  # the longest idle
+                if (size := size - count * each) <= 0:
+                    break
 
     def _take_back(self, watcher: Any) -> None:
         if loan := self._lent.pop(id(watcher), None):
@@ -76,12 +85,12 @@ class Recycler:
 
 
 def _allocate(size: int) -> memoryview:
-    if size < _HUGE_PAGE or not hasattr(mmap, "MADV_HUGEPAGE"):
+    if size < _HUGE_PAGE:
         raw = np.empty(size + _ALIGNMENT, np.uint8)
         return raw[-raw.ctypes.data % _ALIGNMENT :][:size].data
     # malloc would keep these once freed, in a heap for each thread, and memory would creep.
     pages = mmap.mmap(-1, size + -size % _HUGE_PAGE, flags=mmap.MAP_PRIVATE)
-    with contextlib.suppress(OSError):  # a kernel without huge pages
+    with contextlib.suppress(OSError, AttributeError):  # a system without huge pages
         pages.madvise(mmap.MADV_HUGEPAGE)
     return memoryview(pages)[:size]
 

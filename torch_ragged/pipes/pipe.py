@@ -21,6 +21,7 @@ from torch_ragged.pipes.frameworks import EpochSetter, follow_lightning, refuse_
 from torch_ragged.pipes.methods import ChainMethods
 from torch_ragged.pipes.passes import Pass, Passes, Ticket
 from torch_ragged.plan.cuts import Batching
+from torch_ragged.plan.layout import Shuffle
 from torch_ragged.plan.position import Position, Topology
 from torch_ragged.runtime.backend import NO_CUDA_IN_WORKERS, backend_for
 from torch_ragged.runtime.builder import Builder
@@ -181,9 +182,9 @@ class Pipe(_Iterable, ChainMethods, DataPipe):  # type: ignore[misc]
         return type(self)(chain, self._passes.heir())
 
     def _builder(self, recipe: Recipe, epoch: int, clocks: Clocks) -> Builder:
-        shuffle = self._chain.shuffle
+        shuffle = self._chain.shuffle or Shuffle()
         backend = backend_for(self._chain.built_on)
-        return Builder(recipe, backend, epoch, clocks, shuffle.buffer_bytes if shuffle else 0)
+        return Builder(recipe, backend, epoch, clocks, shuffle.buffer_bytes)
 
     def _ticket(self) -> Ticket:
         shard, batching = self._chain.shard, self._chain.batching

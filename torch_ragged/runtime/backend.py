@@ -30,7 +30,7 @@ _BACKLOG = 8  # runs or pieces that the side stream may have yet to finish
 class Host:
     """Values stay in NumPy arrays, and numba kernels gather them."""
 
-    run_bytes = 4 << 20  # small enough to stay in cache until it is used
+    run_bytes = 16 << 20  # large enough that threads seldom wait for the GIL
 
     def in_use(self) -> AbstractContextManager[Any]:
         """The setting of every thread that places columns or builds runs."""
@@ -52,7 +52,7 @@ class Host:
 class Device(Host):
     """Values are uploaded once a window, and Triton kernels gather them."""
 
-    run_bytes = 64 << 20  # large enough to hide the cost of a launch
+    run_bytes = 32 << 20  # large enough to hide the cost of a launch
 
     def __init__(self, device: torch.device) -> None:
         self.device = device

@@ -12,25 +12,31 @@ from torch_ragged.runtime.rows import Rows
 from torch_ragged.runtime.run import Run
 from torch_ragged.runtime.stats import Clocks
 
-_BYTES_PER_COLUMN = 256 << 10  # each column costs a run some Python, so wide tables get larger runs
-_LARGEST_HOST_RUN = 24 << 20
-_IDLE_BYTES = 16 << 20
+_BYTES_PER_COLUMN = 1 << 20  # each column costs a run some Python, so wide tables get larger runs
+_LARGEST_HOST_RUN = 32 << 20
+_RUNS_IN_A_WINDOW = 8  # at least, so that a small shuffle buffer keeps runs small too
+_SMALLEST_BUDGET = 32 << 20
 
 
 class Builder:
     def __init__(
-        self, recipe: Recipe, backend: Host, epoch: int, clocks: Clocks, window_bytes: int = 0
+        self, recipe: Recipe, backend: Host, epoch: int, clocks: Clocks, window_bytes: int
     ) -> None:
         self.recipe, self.backend, self.clocks, self._epoch = recipe, backend, clocks, epoch
+        self._budget = max(window_bytes, _SMALLEST_BUDGET)
         wide = min(len(recipe.columns.expressions) * _BYTES_PER_COLUMN, _LARGEST_HOST_RUN)
-        self.run_bytes = max(backend.run_bytes, wide)
+        self.run_bytes = min(max(backend.run_bytes, wide), self._budget // _RUNS_IN_A_WINDOW)
         self.rows_per_run = 0  # learnt from each run as it is built
-        self._recycler = Recycler(max(_IDLE_BYTES, window_bytes // 2))
+        self._recycler = Recycler(self._budget // 2)
 
     @contextlib.contextmanager
     def in_use(self) -> Iterator[None]:
         with self._recycler.in_use(), self.backend.in_use():
             yield
+
+    @property
+    def most_runs_ahead(self) -> int:
+        return self._budget // 2 // self.run_bytes
 
     def expect(self, nbytes: int, rows: int) -> None:
         """Size the first runs by the stored rows, with room for padding."""

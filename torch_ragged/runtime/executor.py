@@ -28,7 +28,6 @@ from torch_ragged.runtime.run import Run
 from torch_ragged.runtime.world import default_threads
 from torch_ragged.table import Table, concat, take
 
-_RUNS_IN_FLIGHT = 16  # at most, however many threads there are
 _ROWS_WORTH_A_TASK = 8192
 
 
@@ -44,7 +43,7 @@ def execute(
         windows = _Windows(source, groups, builder, gather).load(work.visits, reader)
         orders = cut_runs(crew.ahead("windows", windows, 1), work.cuts, builder)
         started = map(lambda order: gather.submit(builder.start, *order), orders)  # noqa: C417
-        futures = crew.ahead("runs", started, min(threads + 1, _RUNS_IN_FLIGHT))
+        futures = crew.ahead("runs", started, min(threads + 1, builder.most_runs_ahead))
         for built in map(Future.result, futures):  # a failed one in a local would make a cycle
             yield from builder.finish(*built)
     finally:

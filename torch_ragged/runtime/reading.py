@@ -64,9 +64,12 @@ class Reader:
         """
         unsubmitted = self._submit(windows, joined)
         tasks: deque[_Task] = deque()
-        for number in range(len(windows)):
+        for number, pieces in enumerate(windows):
+            most = self._ahead_bytes
+            if not self._source.concurrent_reads:  # where nothing waits, half a window is enough
+                most = min(most, max(1, int(pieces.nbytes(self._groups).sum()) // 2))
             ahead = sum(task.nbytes for task in tasks if task.window > number)
-            while ahead < self._ahead_bytes and (task := next(unsubmitted, None)):
+            while ahead < most and (task := next(unsubmitted, None)):
                 tasks.append(task)
                 ahead += task.nbytes if task.window > number else 0
             yield partial(_collect, tasks, number)

@@ -21,8 +21,6 @@ from torch_ragged.tf_bridge.elements import Assembler
 from torch_ragged.tf_bridge.signature import as_tf_array, entries_of
 from torch_ragged.transforms.blocks import Block, Dense
 
-_RUN_BYTES = 8 << 20
-
 
 class RunFeed:
     """An element is a table with a row for each batch, then each part's data for the run, flat.
@@ -52,7 +50,6 @@ class RunFeed:
                 return
             builder, runs = opened
             self._check_schema(builder.recipe.columns.schema)
-            builder.run_bytes = max(builder.run_bytes, _RUN_BYTES)
             for run in runs:
                 this.steps += len(run) - 1  # the pass itself counts one
                 yield self._element(run), int(run.cuts[-1])

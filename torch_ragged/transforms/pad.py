@@ -53,7 +53,9 @@ class Padded(Form):
         left, shapes = self.widths.side == "left", [np.diff(cuts)]
         for level in range(field.depth):
             is_last = level == field.depth - 1
-            column, widths = self.widths.fit(name, level, column, cuts)
+            # The kernel cuts rows as it copies them.
+            is_cut_later = is_last and not field.is_text and not self.mask
+            column, widths = self.widths.fit(name, level, column, cuts, cut=not is_cut_later)
             item_bytes = field.storage.itemsize * math.prod(field.shape) if is_last else _BOUNDS
             self._check_size(name, np.diff(cuts) * widths.astype(float) * item_bytes)
             slots = self.widths.max_lens[level] or slot_offsets(widths, cuts)
@@ -69,8 +71,8 @@ class Padded(Form):
     def _pad(self, field: Field, lists: Lists, slots: Any, left: bool) -> Any:
         values, starts, stops = lists.values, lists.starts, lists.stops
         if not isinstance(values, Text):
-            fill = self._fill(field)
-            return kernels_for(values).pad(values, starts, stops, slots, left=left, fill=fill)
+            options = {"keep_last": self.widths.keep == "last", "fill": self._fill(field)}
+            return kernels_for(values).pad(values, starts, stops, slots, left=left, **options)
         places = cpu.positions(starts, stops, slots, left)
         padded = np.empty(len(places), object)
         padded.fill(self._filler(field))

@@ -30,16 +30,16 @@ class Widths:
         return longest + -longest % self.multiple_of if self.multiple_of > 1 else longest
 
     def fit(
-        self, name: str, level: int, lists: Lists, cuts: np.ndarray
+        self, name: str, level: int, lists: Lists, cuts: np.ndarray, cut: bool = True
     ) -> tuple[Lists, np.ndarray]:
-        """The rows, cut to fit, and the width of each batch."""
+        """The rows, cut to fit unless the caller will do that, and the width of each batch."""
         max_len = self.max_lens[level]
         if max_len is None:
             return lists, self.of(level, longest_rows(lists.starts, lists.stops, cuts))
-        if self.keep:
+        if self.keep and cut:
             ends = (-max_len, None) if self.keep == "last" else (None, max_len)
             lists = Lists(lists.values, *sliced(lists.starts, lists.stops, *ends))
-        elif (length := int(lists.lengths.max(initial=0))) > max_len:
+        elif not self.keep and (length := int(lists.lengths.max(initial=0))) > max_len:
             raise row_too_long(length, max_len, name)
         return lists, np.full(len(cuts) - 1, max_len)
 
