@@ -45,6 +45,13 @@ def assorted():
     yield Batch()
 
 
+def test_a_received_batch_stays_on_the_host_whatever_the_default_device():
+    message = ForkingPickler.dumps(every_kind())
+    with torch.device("meta"):
+        received = pickle.loads(message)
+    assert_same(received, every_kind())
+
+
 def numbered(count):
     return (Batch(x=torch.full([LARGE + i], i)) for i in range(count))
 

@@ -65,6 +65,13 @@ def test_trailing_dimensions_and_gradients_pass_through_lists_of_lists():
     assert values.grad.tolist() == [[0, 0], [1, 1], [1, 1]]
 
 
+def test_a_sparse_tensor_stays_with_its_values_whatever_the_default_device():
+    column = ragged([[[1, 2], [3]], [[4]]], 2)
+    with torch.device("meta"):
+        sparse = column.to_sparse_coo()
+    assert sparse.is_cpu and torch.equal(sparse.to_dense(), column.to_padded())
+
+
 def test_a_nested_tensor_shares_the_values():
     column = Ragged(torch.arange(6.0).view(3, 2), torch.tensor([0, 1, 1, 3]))
     nested = column.to_nested()

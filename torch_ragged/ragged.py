@@ -10,6 +10,7 @@ import torch
 
 from torch_ragged import ops
 from torch_ragged.ops import offsets as checked
+from torch_ragged.ops import sparse
 from torch_ragged.ops.options import MAX_PADDED_BYTES, Keep, Side, check_padded_size
 
 MaxLen = int | Sequence[int | None] | None
@@ -104,10 +105,7 @@ class Ragged:
         outer, kept = self._split(side, width, keep)
         inner = kept.to_sparse_coo(side=side, max_len=inner_widths, keep=keep)
         indices = torch.cat([outer.indices()[:, inner.indices()[0]], inner.indices()[1:]])
-        shape = (*outer.shape, *inner.shape[1:])
-        return torch.sparse_coo_tensor(
-            indices, inner.values(), shape, is_coalesced=True, check_invariants=False
-        )
+        return sparse.coo(indices, inner.values(), (*outer.shape, *inner.shape[1:]))
 
     def to_nested(self) -> torch.Tensor:
         """A torch nested tensor of jagged layout that shares `values`."""

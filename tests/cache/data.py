@@ -5,7 +5,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import torch
 
-from torch_ragged.batch import sparse
+from torch_ragged.ops import sparse
 from torch_ragged.ops.bits import as_bits
 
 

@@ -8,8 +8,8 @@ import numpy as np
 import torch
 from torch.utils._pytree import tree_map
 
-from torch_ragged.batch import columns, language, recsys, sparse
-from torch_ragged.ops import interop
+from torch_ragged.batch import columns, language, recsys
+from torch_ragged.ops import interop, sparse
 from torch_ragged.ragged import Ragged
 
 Device = torch.device | str | int

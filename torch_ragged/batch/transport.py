@@ -5,8 +5,9 @@ from typing import Any
 import numpy as np
 import torch
 
-from torch_ragged.batch import mailbox, sparse
+from torch_ragged.batch import mailbox
 from torch_ragged.batch.core import Batch, Labeled
+from torch_ragged.ops import sparse
 
 _DTYPE_NAMES = {
     getattr(torch, name): name

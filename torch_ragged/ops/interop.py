@@ -14,7 +14,7 @@ _borrowing_streams: dict[int, Any] = {}
 
 
 class SparseCoo(NamedTuple):
-    """A sparse tensor as CuPy arrays. CuPy's own sparse matrices can't hold integers."""
+    """A sparse tensor as NumPy or CuPy arrays. CuPy's own sparse matrices can't hold integers."""
 
     indices: Any
     values: Any

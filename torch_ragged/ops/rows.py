@@ -6,7 +6,7 @@ The size of either result depends on the offsets, so on a GPU both wait for the 
 import torch
 from torch import Tensor
 
-from torch_ragged.ops import dispatch
+from torch_ragged.ops import dispatch, sparse
 from torch_ragged.ops import offsets as checked
 from torch_ragged.ops.interop import accepts_cupy
 from torch_ragged.ops.options import Keep, Side, check_options, row_too_long
@@ -53,10 +53,7 @@ def to_sparse_coo(
     indices = dispatch.coo_indices(
         offsets, width, side == "left", total=len(values), widest=min(longest, width)
     )
-    shape = (len(offsets) - 1, width, *values.shape[1:])
-    return torch.sparse_coo_tensor(
-        indices, values, shape, device=values.device, is_coalesced=True, check_invariants=False
-    )
+    return sparse.coo(indices, values, (len(offsets) - 1, width, *values.shape[1:]))
 
 
 def _compact(values: Tensor, starts: Tensor, stops: Tensor) -> tuple[Tensor, Tensor]:

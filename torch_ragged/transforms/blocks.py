@@ -2,11 +2,13 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
 import torch
 
+from torch_ragged.ops import sparse
 from torch_ragged.schema import DType
 
 
@@ -64,20 +66,9 @@ class Sparse:
 
     def __iter__(self) -> Iterator[torch.Tensor]:
         if self.offsets:
-            return map(_csr, self.offsets, self.indices, self.values, self.shapes.tolist())
-        return map(_coo, self.indices, self.values, self.shapes.tolist())
+            places = map(itemgetter(1), self.indices)
+            return map(sparse.csr, self.offsets, places, self.values, self.shapes.tolist())
+        return map(sparse.coo, self.indices, self.values, self.shapes.tolist())
 
 
 Block = Dense | Sparse
-
-
-def _coo(indices: Any, values: Any, shape: list[int]) -> torch.Tensor:
-    return torch.sparse_coo_tensor(
-        indices, values, shape, device=values.device, is_coalesced=True, check_invariants=False
-    )
-
-
-def _csr(offsets: Any, indices: Any, values: Any, shape: list[int]) -> torch.Tensor:
-    return torch.sparse_csr_tensor(
-        offsets, indices[1], values, shape, device=values.device, check_invariants=False
-    )
