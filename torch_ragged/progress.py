@@ -1,10 +1,9 @@
 """Progress bars for slow one-time work."""
 
-import os
-
-import torch.distributed as dist
 from torch.utils.data import get_worker_info
 from tqdm import tqdm
+
+from torch_ragged.world import is_first_rank
 
 
 class _Bar(tqdm):
@@ -13,9 +12,7 @@ class _Bar(tqdm):
 
 def progress_bar(description: str, total: int, unit: str) -> tqdm:
     """A bar that shows only on a terminal, on rank 0, and once the work has taken a second."""
-    distributed = dist.is_available() and dist.is_initialized()
-    rank = dist.get_rank() if distributed else int(os.environ.get("RANK", 0))
-    silent = rank != 0 or get_worker_info() is not None
+    silent = not is_first_rank() or get_worker_info() is not None
     return _Bar(
         desc=description,
         total=total,

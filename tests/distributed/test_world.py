@@ -4,7 +4,7 @@ import pytest
 
 import torch_ragged as tr
 from tests.loaders.data import rows
-from torch_ragged.runtime.world import default_threads
+from torch_ragged.world import default_threads
 
 
 def test_torchruns_variables_are_read_when_a_pass_starts(monkeypatch):
@@ -20,8 +20,15 @@ def test_torchruns_variables_are_read_when_a_pass_starts(monkeypatch):
         list(pipe)
 
 
+def test_empty_variables_count_as_unset(monkeypatch):
+    for name in "RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE":
+        monkeypatch.setenv(name, "")
+    pipe = tr.from_table({"id": [0, 1], "items": [[1, 2], [3]]}).shard()
+    assert rows(pipe.ragged_batch(2, by="items")) == [0, 1]  # measured under a progress bar
+
+
 def test_local_ranks_share_the_cores(monkeypatch):
-    monkeypatch.setattr("torch_ragged.runtime.world._usable_cores", lambda: 16)
+    monkeypatch.setattr("torch_ragged.world._usable_cores", lambda: 16)
     for ranks, threads in (1, 16), (4, 4), (32, 1):
         monkeypatch.setenv("LOCAL_WORLD_SIZE", str(ranks))
         assert default_threads() == threads

@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 from torch_ragged.cli.lengths import Lengths
 from torch_ragged.io.stores import without_secrets
 from torch_ragged.io.survey import Survey, Surveyor
-from torch_ragged.runtime.world import default_threads
 from torch_ragged.schema import Field
+from torch_ragged.world import default_threads
 
 
 @dataclass(frozen=True)

@@ -13,12 +13,12 @@ from torch_ragged.plan.cuts import Batching
 from torch_ragged.plan.layout import Shuffle
 from torch_ragged.plan.packing import Packing
 from torch_ragged.runtime.caches import DeviceCache
-from torch_ragged.runtime.world import in_sharing_worker
 from torch_ragged.schema import Schema
 from torch_ragged.transforms.columns import Columns, Stage
 from torch_ragged.transforms.expression import Expression
 from torch_ragged.transforms.forms import batch_keys, form_of
 from torch_ragged.transforms.labels import WithLabels
+from torch_ragged.world import in_sharing_worker
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,7 @@ from torch_ragged.runtime.executor import execute
 from torch_ragged.runtime.recipe import Recipe
 from torch_ragged.runtime.run import Run
 from torch_ragged.runtime.scan import scan_lengths
-from torch_ragged.runtime.world import worker_and_count
+from torch_ragged.world import worker_and_count
 
 
 class Job:

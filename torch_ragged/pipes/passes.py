@@ -8,7 +8,7 @@ from typing import Any
 
 from torch_ragged.plan.position import Position, Topology
 from torch_ragged.runtime.stats import Clocks, Stats
-from torch_ragged.runtime.world import process_group
+from torch_ragged.world import process_group
 
 
 @dataclass(frozen=True)

@@ -30,10 +30,10 @@ from torch_ragged.runtime.recipe import Recipe
 from torch_ragged.runtime.rows import Rows
 from torch_ragged.runtime.run import Run
 from torch_ragged.runtime.stats import Clocks, Stats
-from torch_ragged.runtime.world import in_sharing_worker, rank_and_world
 from torch_ragged.schema import Schema
 from torch_ragged.transforms.columns import Columns
 from torch_ragged.transforms.expression import reachable, stored_names
+from torch_ragged.world import in_sharing_worker, rank_and_world
 
 if TYPE_CHECKING:
     from torch_ragged.pipes.loader import Loader

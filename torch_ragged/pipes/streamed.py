@@ -15,9 +15,9 @@ from torch_ragged.pipes.pipe import DataPipe, Opened, Pipe
 from torch_ragged.runtime.recipe import Recipe
 from torch_ragged.runtime.stats import Clocks
 from torch_ragged.runtime.streaming import stream_runs, stream_windows
-from torch_ragged.runtime.world import worker_and_count
 from torch_ragged.schema import Schema
 from torch_ragged.transforms.columns import Columns
+from torch_ragged.world import worker_and_count
 
 
 class StreamedPipe(Pipe):

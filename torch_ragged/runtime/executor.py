@@ -25,8 +25,8 @@ from torch_ragged.runtime.cutting import cut_runs
 from torch_ragged.runtime.reading import Reader
 from torch_ragged.runtime.rows import Rows, in_order
 from torch_ragged.runtime.run import Run
-from torch_ragged.runtime.world import default_threads
 from torch_ragged.table import Table, concat, take
+from torch_ragged.world import default_threads
 
 _ROWS_WORTH_A_TASK = 8192
 

@@ -15,7 +15,7 @@ from torch_ragged.runtime.collecting import Chunks, Collector
 from torch_ragged.runtime.crew import Crew, Pool
 from torch_ragged.runtime.cursor import CHUNK_BYTES, Cursor, Piece
 from torch_ragged.runtime.stats import Clocks
-from torch_ragged.runtime.world import default_threads
+from torch_ragged.world import default_threads
 
 _AHEAD_PER_THREAD = 12 << 20
 _MOST_AHEAD = 128 << 20

@@ -5,6 +5,8 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
+from torch_ragged.world import local_ranks
+
 _PROC, _CGROUPS = Path("/proc"), Path("/sys/fs/cgroup")
 # By controller: the files of the limit and of the use, and the prefix of the statistics.
 _CGROUP_FILES = {
@@ -24,7 +26,7 @@ def check_ram(more: int, in_all: int) -> None:
     """
     totals, frees = zip(*_limits(), strict=True)
     total, free = min(totals), min(frees)
-    ranks = int(os.environ.get("LOCAL_WORLD_SIZE") or 1)
+    ranks = local_ranks()
     if more > free or ranks * in_all > total:
         copies = f" in each of {ranks} ranks, {size(ranks * in_all)} in all" if ranks > 1 else ""
         raise MemoryError(

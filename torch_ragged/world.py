@@ -32,6 +32,16 @@ def rank_and_world() -> tuple[int, int]:
     return int(rank), world
 
 
+def is_first_rank() -> bool:
+    group = process_group()
+    return (group[0] if group else int(os.environ.get("RANK") or 0)) == 0
+
+
+def local_ranks() -> int:
+    """How many ranks share this machine."""
+    return int(os.environ.get("LOCAL_WORLD_SIZE") or 1)
+
+
 def worker_and_count() -> tuple[int, int]:
     """Among the workers that share a pass. Those of an indexed dataset each read whole pipes."""
     info = get_worker_info()
@@ -47,7 +57,7 @@ def in_sharing_worker() -> bool:
 def default_threads() -> int:
     """The usable cores, shared among this machine's ranks and their workers."""
     workers = info.num_workers if (info := get_worker_info()) else 1
-    sharers = int(os.environ.get("LOCAL_WORLD_SIZE") or 1) * workers
+    sharers = local_ranks() * workers
     return max(1, min(_usable_cores() // sharers, _MOST_THREADS))
 
 
