@@ -12,7 +12,7 @@ from torch_ragged.ragged import Ragged
 
 Entries = Mapping[str, Any]
 
-VALUES = "__values"
+VALUES, OFFSETS, MASK = "__values", "__offsets", "__mask"
 
 _CUT_APART = (
     "A batch can't be cut or joined tensor by tensor, as accelerator.prepare(loader), the Hugging "
@@ -21,11 +21,18 @@ _CUT_APART = (
 )
 
 
+def flat_keys(name: str, depth: int) -> list[str]:
+    """The keys of an unpadded column with `depth` levels of lists: its values, then its offsets."""
+    if depth < 2:
+        return [name + VALUES, name + OFFSETS] if depth else [name]
+    return [name + VALUES, *(f"{name}{OFFSETS}_{level}" for level in range(depth))]
+
+
 def offsets_keys(entries: Entries, name: str) -> list[str]:
     """The keys of a list column's offsets, outermost first; none if it is not an unpadded list."""
     if name + VALUES not in entries:
         return []
-    if (key := f"{name}__offsets") in entries:
+    if (key := name + OFFSETS) in entries:
         return [key]
     levels = (f"{key}_{level}" for level in itertools.count())
     return list(itertools.takewhile(entries.__contains__, levels))

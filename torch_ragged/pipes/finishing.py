@@ -9,6 +9,7 @@ import torch
 from torch.utils._pytree import tree_map_only
 
 from torch_ragged.batch import Batch
+from torch_ragged.batch.columns import VALUES
 from torch_ragged.pipes.chain import Chain
 from torch_ragged.schema import Schema
 from torch_ragged.transforms.columns import Columns
@@ -63,5 +64,5 @@ def _as_row(schema: Schema, batch: Batch) -> dict[str, Any]:
         if field.depth > 1:
             row[name] = batch.ragged(name).values
         else:
-            row[name] = batch[f"{name}__values"] if field.depth else batch[name][0]
+            row[name] = batch[name + VALUES] if field.depth else batch[name][0]
     return row

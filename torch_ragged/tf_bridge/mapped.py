@@ -9,14 +9,13 @@ import numpy as np
 import tensorflow as tf
 import torch
 
+from torch_ragged.batch.columns import flat_keys
 from torch_ragged.pipes.passes import Pass
 from torch_ragged.pipes.pipe import Pipe
 from torch_ragged.plan.position import Position
 from torch_ragged.ragged import Ragged
-from torch_ragged.schema import Field
 from torch_ragged.tf_bridge.elements import Assembler
 from torch_ragged.tf_bridge.signature import Entry, as_tf_array, entries_of, sole_label, tf_dtype
-from torch_ragged.transforms.forms import form_of
 
 
 class BatchFeed:
@@ -100,8 +99,7 @@ def _flat(entries: Mapping[str, Any]) -> dict[str, Any]:
         while isinstance(column, Ragged):
             offsets.append(column.offsets)
             column = column.values
-        field = Field(torch.int64, depth=len(offsets))
-        flat.update(zip(form_of(field).keys(name, field), [column, *offsets], strict=True))
+        flat.update(zip(flat_keys(name, len(offsets)), [column, *offsets], strict=True))
     return flat
 
 

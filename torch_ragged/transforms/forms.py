@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from torch_ragged.batch.columns import flat_keys
 from torch_ragged.io.text import to_objects
 from torch_ragged.ops.batches import offsets_by_batch
 from torch_ragged.schema import Field, Schema
@@ -38,9 +39,7 @@ class Flat(Form):
     """Values, and offsets for each level of lists."""
 
     def keys(self, name: str, field: Field) -> list[str]:
-        if field.depth < 2:
-            return [f"{name}__values", f"{name}__offsets"] if field.depth else [name]
-        return [f"{name}__values", *(f"{name}__offsets_{level}" for level in range(field.depth))]
+        return flat_keys(name, field.depth)
 
     def blocks(self, name: str, field: Field, column: Any, cuts: np.ndarray) -> list[Block]:
         levels: list[Block] = []

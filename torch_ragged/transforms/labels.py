@@ -5,10 +5,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from torch_ragged.batch import Batch, Labeled
+from torch_ragged.batch.columns import MASK, OFFSETS, VALUES
 from torch_ragged.transforms.columns import Columns
 from torch_ragged.transforms.forms import form_of
-
-_SUFFIXES = ("__values", "__offsets")
 
 
 @dataclass(frozen=True)
@@ -42,8 +41,8 @@ class WithLabels:
     def _keys_in(self, batch: Mapping[str, Any]) -> list[str]:
         keys = []
         for name in self.names:
-            parts = tuple(name + suffix for suffix in (*_SUFFIXES, "."))  # "." for a struct
+            parts = tuple(name + suffix for suffix in (VALUES, OFFSETS, "."))  # "." for a struct
             if not (found := [key for key in batch if key == name or key.startswith(parts)]):
                 raise KeyError(f"There is no label {name!r} in what .map() gave: {list(batch)}.")
-            keys += [key for key in found if key == name or not key.endswith("__mask")]
+            keys += [key for key in found if key == name or not key.endswith(MASK)]
         return keys

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from torch_ragged.batch.columns import MASK
 from torch_ragged.io.text import to_objects
 from torch_ragged.ops import cpu
 from torch_ragged.ops.batches import slot_offsets
@@ -38,7 +39,7 @@ class Padded(Form):
         return f"padded {self.widths}"
 
     def keys(self, name: str, field: Field) -> list[str]:
-        return [name, f"{name}__mask"] if self.mask else [name]
+        return [name, name + MASK] if self.mask else [name]
 
     def places(self, lengths: np.ndarray) -> np.ndarray:
         return self.widths.of(0, lengths)
