@@ -1,12 +1,13 @@
 """What each column holds and how it will look in a batch, known before any row is read."""
 
-import difflib
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import torch
+
+from torch_ragged.hints import did_you_mean, first_names
 
 # torch dtypes for numbers; `str` and `bytes` for text, which arrives as NumPy object arrays.
 DType = torch.dtype | type[str] | type[bytes]
@@ -96,10 +97,8 @@ class Schema(Mapping[str, Field]):
                 raise ValueError(problem)
 
     def _unknown(self, name: str) -> str:
-        nearest = difflib.get_close_matches(name, self, n=1)
-        hint = f" Did you mean {nearest[0]!r}?" if nearest else ""
-        names = ", ".join(map(repr, list(self)[:30])) + (", ..." if len(self) > 30 else "")
-        return f"There is no column {name!r}.{hint} The columns are: {names}."
+        hint = did_you_mean(name, self)
+        return f"There is no column {name!r}.{hint} The columns are: {first_names(self)}."
 
 
 def dtype_name(dtype: DType) -> str:

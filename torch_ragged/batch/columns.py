@@ -1,6 +1,5 @@
 """How a batch's flat keys spell its columns, and the checks that they still fit together."""
 
-import difflib
 import itertools
 from collections.abc import Mapping
 from typing import Any
@@ -8,6 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from torch_ragged.hints import did_you_mean, first_names
 from torch_ragged.ragged import Ragged
 
 Entries = Mapping[str, Any]
@@ -101,10 +101,8 @@ def explain_missing(entries: Entries, key: Any) -> str:
             "or add .pad() to the pipe for a dense tensor."
         )
     names = [k for k in [*entries, *list_columns(entries)] if isinstance(k, str)]
-    nearest = difflib.get_close_matches(str(key), names, n=1)
-    hint = f" Did you mean {nearest[0]!r}?" if nearest else ""
-    keys = ", ".join(map(repr, list(entries)[:30])) + (", ..." if len(entries) > 30 else "")
-    return f"The batch has no {key!r}.{hint} Its keys are: {keys}."
+    hint = did_you_mean(str(key), names)
+    return f"The batch has no {key!r}.{hint} Its keys are: {first_names(entries)}."
 
 
 def describe(value: Any) -> str:

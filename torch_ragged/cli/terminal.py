@@ -99,7 +99,7 @@ def _percentiles(distributions: dict[Lengths, list[str]]) -> list[str]:
     rows = [["list lengths", "min", *(f"p{percent}" for percent in PERCENTILES), "max", "mean"]]
     for lengths, names in distributions.items():
         marks = lengths.shortest, *map(lengths.percentile, PERCENTILES), lengths.longest
-        name = printable(names[0]) + (f" and {len(names) - 1:,} more" if names[1:] else "")
+        name = listed(names, 1)
         rows.append([name, *(f"{mark:,}" for mark in marks), f"{lengths.mean:,.1f}"])
     return _table(rows, left=1) if distributions else []
 
