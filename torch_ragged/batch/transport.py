@@ -8,6 +8,7 @@ import torch
 from torch_ragged.batch import mailbox
 from torch_ragged.batch.core import Batch, Labeled
 from torch_ragged.ops import sparse
+from torch_ragged.ops.bits import as_storage
 
 _DTYPE_NAMES = {
     getattr(torch, name): name
@@ -47,8 +48,7 @@ def _send(values: list[Any]) -> tuple[Any, ...]:
 
     def place(tensor: torch.Tensor) -> _Place:
         nonlocal size
-        bits = tensor.view(torch.int16) if tensor.dtype == torch.bfloat16 else tensor
-        start, array = size, bits.numpy(force=True)
+        start, array = size, as_storage(tensor)
         arrays.append((start, array))
         size += array.nbytes + -array.nbytes % mailbox.ALIGNMENT
         return start, _DTYPE_NAMES[tensor.dtype], array.shape

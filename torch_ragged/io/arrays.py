@@ -10,8 +10,9 @@ import torch
 
 from torch_ragged.io import exact
 from torch_ragged.io.exact import Refusal
-from torch_ragged.io.leaves import MAP_FIELDS, Leaf
+from torch_ragged.io.leaves import MAP_FIELDS, Leaf, decimal_as
 from torch_ragged.io.nulls import fill_element
+from torch_ragged.plan.counts import running_total
 from torch_ragged.schema import Field
 from torch_ragged.table import Column, Lists, Text
 
@@ -171,12 +172,10 @@ def _list_items(array: pa.Array) -> tuple[pa.Array, np.ndarray]:
         if nulls is None or not np.diff(stored)[nulls].any():
             first, last = int(stored[0]), int(stored[-1])
             return array.values.slice(first, last - first), stored - first if first else stored
-    offsets = np.zeros(len(array) + 1, np.int64)
     if array.null_count == len(array):
-        return pa.nulls(0), offsets
+        return pa.nulls(0), np.zeros(len(array) + 1, np.int64)
     lengths, nulls = _values(pc.list_value_length(array)), _nulls(array)
-    np.cumsum(lengths if nulls is None else np.where(nulls, 0, lengths), out=offsets[1:])
-    return array.flatten(), offsets
+    return array.flatten(), running_total(lengths if nulls is None else np.where(nulls, 0, lengths))
 
 
 def _vector_items(array: pa.Array, size: int) -> pa.Array:
@@ -212,8 +211,7 @@ def _values(array: pa.Array) -> np.ndarray:
         if type_.precision <= 15 and 0 < type_.scale <= 22:
             return digits[::words] / 10.0**type_.scale  # both are exact, so this rounds once
     # Arrow's own cast does not always give the nearest float.
-    whole = type_.scale == 0 and type_.precision <= 18
-    return _values(array.cast(pa.large_string()).cast(pa.int64() if whole else pa.float64()))
+    return _values(array.cast(pa.large_string()).cast(decimal_as(type_)))
 
 
 def _offsets(array: pa.Array) -> np.ndarray:

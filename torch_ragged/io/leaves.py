@@ -10,7 +10,7 @@ import torch
 
 from torch_ragged.schema import Field
 
-LISTS = (pa.ListType, pa.LargeListType, pa.ListViewType, pa.LargeListViewType)
+_LISTS = (pa.ListType, pa.LargeListType, pa.ListViewType, pa.LargeListViewType)
 MAP_FIELDS = ("key", "value")
 
 _NUMBERS = {
@@ -105,6 +105,11 @@ def is_pandas_index(name: str) -> bool:
     return re.fullmatch(r"__index_level_\d+__", name) is not None
 
 
+def decimal_as(type_: pa.DataType) -> pa.DataType:
+    """The type that a decimal is read as."""
+    return pa.int64() if type_.scale == 0 and type_.precision <= 18 else pa.float64()
+
+
 def _walk(column: pa.Field, path: tuple[str, ...]) -> Iterator[Leaf]:
     type_ = column.type
     if isinstance(type_, pa.BaseExtensionType) or b"ARROW:extension:name" in (
@@ -119,7 +124,7 @@ def _walk(column: pa.Field, path: tuple[str, ...]) -> Iterator[Leaf]:
     elif isinstance(type_, pa.MapType):
         for name, child in zip(MAP_FIELDS, (type_.key_field, type_.item_field), strict=True):
             yield from map(_listed, _walk(child, (*path, name)))
-    elif isinstance(type_, LISTS):
+    elif isinstance(type_, _LISTS):
         yield from map(_listed, _walk(type_.value_field, path))
     elif isinstance(type_, pa.FixedSizeListType):
         for leaf in _walk(type_.value_field, path):
@@ -184,8 +189,7 @@ def _scalar(type_: pa.DataType, path: tuple[str, ...]) -> Leaf:
     if type_ in _BINARIES or pa.types.is_fixed_size_binary(type_):
         return Leaf(path, Field(bytes), "text")
     if pa.types.is_decimal(type_):
-        whole = type_.scale == 0 and type_.precision <= 18
-        return _scalar(pa.int64() if whole else pa.float64(), path)
+        return _scalar(decimal_as(type_), path)
     if pa.types.is_date(type_):
         return Leaf(path, Field(torch.int64, unit="D" if type_ == pa.date32() else "ms"), "date")
     for kind in ("timestamp", "time", "duration"):

@@ -9,6 +9,8 @@ import pyarrow as pa
 import torch
 
 from torch_ragged.io.leaves import BFloat16
+from torch_ragged.ops.bits import as_storage
+from torch_ragged.plan.counts import running_total
 from torch_ragged.ragged import Ragged
 
 _ARRAYS = (np.ndarray, torch.Tensor)
@@ -21,7 +23,7 @@ def from_array(array: np.ndarray | torch.Tensor) -> pa.Array:
         raise TypeError("it is a single value, not one for each row")
     is_bfloat16 = array.dtype == torch.bfloat16 if isinstance(array, torch.Tensor) else False
     if isinstance(array, torch.Tensor):
-        array = (array.detach().view(torch.int16) if is_bfloat16 else array).numpy(force=True)
+        array = as_storage(array)
     if array.dtype.kind in "OUST":  # Arrow would cut NumPy's text at a zero byte
         return from_values(array.tolist())
     if array.dtype.names:
@@ -52,8 +54,7 @@ def from_values(values: Sequence[Any]) -> pa.Array:
     elif any(isinstance(value, _ARRAYS) and not value.ndim for value in present):
         result = _joined([v[None] if isinstance(v, _ARRAYS) else [v] for v in present])
     elif all(issubclass(type_, _SEQUENCES) for type_ in types):
-        offsets = np.zeros(len(present) + 1, np.int64)
-        np.cumsum(np.fromiter(map(len, present), np.int64), out=offsets[1:])
+        offsets = running_total(np.fromiter(map(len, present), np.int64))
         result = pa.LargeListArray.from_arrays(offsets, _joined(present))
     else:
         raise TypeError(f"it mixes {' and '.join(sorted(type_.__name__ for type_ in types))}")

@@ -10,6 +10,7 @@ import tensorflow as tf
 import torch
 
 from torch_ragged.batch.columns import flat_keys
+from torch_ragged.ops.bits import as_storage
 from torch_ragged.pipes.passes import Pass
 from torch_ragged.pipes.pipe import Pipe
 from torch_ragged.plan.position import Position
@@ -134,5 +135,4 @@ def _parts(tensor: torch.Tensor | np.ndarray) -> list[np.ndarray]:
     if tensor.is_sparse:
         shape = np.array(tensor.shape, np.int64)
         return [*_parts(tensor.indices()), *_parts(tensor.values()), shape]
-    bits = tensor.detach().view(torch.int16) if tensor.dtype == torch.bfloat16 else tensor
-    return [as_tf_array(bits.numpy(force=True), tensor.dtype)]
+    return [as_tf_array(as_storage(tensor), tensor.dtype)]

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from torch_ragged.io.exact import widen_bfloat16
 from torch_ragged.schema import Field, dtype_name
 from torch_ragged.table import map_values
 from torch_ragged.transforms.columns import Columns
@@ -32,7 +33,7 @@ class Cast(Expression):
 
     def _convert(self, values: np.ndarray) -> np.ndarray:
         if self.inputs[0].field.dtype == torch.bfloat16:
-            values = (values.astype(np.int32) << 16).view(np.float32)
+            values = widen_bfloat16(values)
         if values.size and not np.can_cast(values.dtype, self.field.storage):
             self._check_range(values)
         if self.field.dtype == torch.bfloat16:
