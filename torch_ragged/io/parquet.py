@@ -42,8 +42,6 @@ class ParquetSource(Source):
         threads: int | None = None,
     ) -> None:
         check_fill_type(fill_null)
-        if threads is not None and (type(threads) is not int or threads < 1):
-            raise ValueError(f"threads must be a positive integer or None, not {threads!r}")
         self.fill_null, self.threads = fill_null, threads
         asked, places = _as_names(columns), as_places(source)
         self._call = _call(places)
@@ -132,8 +130,7 @@ class ParquetSource(Source):
     ) -> Generator[Table, None, None]:
         if start >= stop:
             return
-        number = self._entry_of[group]
-        entry = self._entries[number]
+        entry, group_in_file = self._locate(group)
         keys, where = self._partitions.of(entry.file), entry.file.label
         reading = self._catalog.reading(entry.layout, keys, columns)
         if not reading.physical:
@@ -148,7 +145,7 @@ class ParquetSource(Source):
         batches = decode(
             self._index,
             entry,
-            int(group - self._first_group[number]),
+            group_in_file,
             reading.physical,
             mask.span(start, stop),
             -(-chunk_rows * stored_rows // int(self._rows[group])),
@@ -158,6 +155,11 @@ class ParquetSource(Source):
             for first_row, batch in batches:
                 kept = None if batch is None else mask.apply(batch, first_row)
                 yield reading.table(kept, keys, 0 if kept is None else len(kept), where)
+
+    def _locate(self, group: int) -> tuple[Entry, int]:
+        """A row group's file, and its number within that."""
+        number = self._entry_of[group]
+        return self._entries[number], int(group - self._first_group[number])
 
     def identity(self) -> dict[str, str]:
         files = _digest(
@@ -188,7 +190,7 @@ def _as_names(columns: Any) -> list[str] | None:
     names = [columns] if isinstance(columns, str) else list(columns)
     if not names or not all(isinstance(name, str) for name in names):
         raise ValueError(f"columns must be one or more names, or None for all, not {columns!r}")
-    return sorted(names) if isinstance(columns, set | frozenset) else names
+    return names
 
 
 def _call(places: list[str]) -> str:

@@ -118,8 +118,7 @@ class Surveyor(ParquetSource):
         return tallies
 
     def _count(self, visit: Visit, tallies: dict[str, Tally]) -> None:
-        number = self._entry_of[visit.group]
-        entry = self._entries[number]
+        entry, group = self._locate(visit.group)
         keys, where = self._partitions.of(entry.file), entry.file.label
         reading = self._catalog.reading(entry.layout, keys, list(tallies))
         stored = []
@@ -131,7 +130,7 @@ class Surveyor(ParquetSource):
                 stored.append((count, column))
         if not stored:
             return
-        group, rows = int(visit.group - self._first_group[number]), range(visit.rows)
+        rows = range(visit.rows)
         batches = decode(
             self._index, entry, group, reading.physical, rows, _CHUNK_ROWS, _FIRST_ROW_BYTES
         )

@@ -32,7 +32,7 @@ from torch_ragged.runtime.run import Run
 from torch_ragged.runtime.stats import Clocks, Stats
 from torch_ragged.schema import Schema
 from torch_ragged.transforms.columns import Columns
-from torch_ragged.transforms.expression import reachable, stored_names
+from torch_ragged.transforms.expression import stored_names
 from torch_ragged.world import in_sharing_worker, rank_and_world
 
 if TYPE_CHECKING:
@@ -224,8 +224,7 @@ class Pipe(_Iterable, ChainMethods, DataPipe):  # type: ignore[misc]
                 "tell whether its rows are already this worker's share. Build it once over all the "
                 "files, outside __iter__: it shares the rows among workers by itself."
             )
-        used = reachable(chain.columns.expressions.values()) if chain.columns else ()
-        is_random = chain.shuffle or any(expression.is_random for expression in used)
+        is_random = chain.shuffle or (chain.columns and chain.columns.is_random)
         if ticket.position.legs or (is_random and not self._passes.is_chosen):
             raise RuntimeError(
                 "This pipe runs in DataLoader workers inside another dataset, where it can neither "

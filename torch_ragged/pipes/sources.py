@@ -15,7 +15,6 @@ from torch_ragged.pipes.planned import PlannedPipe
 from torch_ragged.pipes.streamed import StreamedPipe
 from torch_ragged.runtime.mix import Member, MixSource
 from torch_ragged.transforms.columns import Names
-from torch_ragged.transforms.expression import reachable
 
 
 def read_parquet(
@@ -86,12 +85,11 @@ def _member(number: int, pipe: Pipe) -> Member:
         raise TypeError(f"Pipe {number} of the mix must come from read_parquet or from_table.")
     if chain.source.portions:
         raise ValueError("A mix can't hold a mix: give all the pipes to one, with their weights.")
-    is_random = any(e.is_random for e in reachable(chain.columns.expressions.values()))
     if (
         chain.batching
         or chain.packing
         or chain.finishers
-        or is_random
+        or chain.columns.is_random
         or chain.device.type != "cpu"
         or chain.built_on.type != "cpu"
     ):

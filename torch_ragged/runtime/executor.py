@@ -15,7 +15,8 @@ import numpy as np
 from torch_ragged.io.source import Source
 from torch_ragged.plan.groups import Groups
 from torch_ragged.plan.pieces import Pieces
-from torch_ragged.plan.planner import Visit, Work
+from torch_ragged.plan.planner import Work
+from torch_ragged.plan.spans import Visit
 from torch_ragged.runtime.backend import Device
 from torch_ragged.runtime.builder import Builder
 from torch_ragged.runtime.caches import DeviceCache

@@ -20,7 +20,7 @@ class Recipe:
         needed = stored_names(used)
         self.reads = tuple(name for name in stored if name in needed)
         self.on_host = stored_names(expression for expression in used if expression.reads_values)
-        self.is_random = any(expression.is_random for expression in used)
+        self.is_random = columns.is_random
         stored.check_readable(self.reads)
         batch_keys(columns.schema)
         self._outputs = [

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property
 
 from torch_ragged.schema import Schema
-from torch_ragged.transforms.expression import Expression, Stored
+from torch_ragged.transforms.expression import Expression, Stored, reachable
 
 Names = str | Iterable[str]
 Stage = Callable[["Columns"], "Columns"]
@@ -27,6 +27,10 @@ class Columns:
     @cached_property
     def schema(self) -> Schema:
         return Schema({name: e.field for name, e in self.expressions.items()})
+
+    @property
+    def is_random(self) -> bool:
+        return any(expression.is_random for expression in reachable(self.expressions.values()))
 
     def named(self, names: Names) -> tuple[str, ...]:
         """The columns that a stage was given. They must be readable."""
