@@ -1,1 +1,4 @@
-"""Runnable examples: `python examples/NAME.py`."""
+"""Runnable examples: `python examples/NAME.py`, after `pip install ".[examples]"`.
+
+Those on MovieLens use the ratings that GroupLens collected: see `movielens.py`.
+"""

@@ -1,4 +1,4 @@
-"""From ratings in Parquet to a next-movie model, through a plain DataLoader."""
+"""From GroupLens's MovieLens ratings to a next-movie model, through a plain DataLoader."""
 
 import argparse
 import tempfile

@@ -1,4 +1,4 @@
-"""Keras `model.fit` on MovieLens: guess each user's last movie from those before it."""
+"""Keras `model.fit` on GroupLens's MovieLens: guess each user's last movie from those before it."""
 
 import argparse
 import tempfile

@@ -1,6 +1,6 @@
 """Train from a Ray Data shard: Ray reads and splits the rows, and a pipe pads them.
 
-Needs Ray: pip install "ray[data]"
+The data is GroupLens's MovieLens. Needs Ray: pip install "ray[data]" aiohttp
 """
 
 import tempfile

@@ -2,7 +2,7 @@
 
 Each user's last item tests and the one before validates, ranked against 99 items outside the
 user's history. `--data` is Parquet with `item_id` lists, numbered from 1 in time order, and
-optionally `eval_negatives`, fixed negatives for the test. The default is MovieLens.
+optionally `eval_negatives`, fixed negatives for the test. The default is GroupLens's MovieLens.
 """
 
 import argparse
