@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import torch
 
 LAYOUTS = (torch.sparse_coo, torch.sparse_csr)
+Shape = tuple[int, ...] | list[int]
 
 
 def parts(tensor: torch.Tensor) -> tuple[torch.Tensor, ...]:
@@ -13,9 +14,7 @@ def parts(tensor: torch.Tensor) -> tuple[torch.Tensor, ...]:
     return tensor.crow_indices(), tensor.col_indices(), tensor.values()
 
 
-def from_parts(
-    parts: Sequence[torch.Tensor], shape: Sequence[int], coalesced: bool
-) -> torch.Tensor:
+def from_parts(parts: Sequence[torch.Tensor], shape: Shape, coalesced: bool) -> torch.Tensor:
     if len(parts) == 2:
         indices, values = parts
         return coo(indices, values, shape, coalesced)
@@ -24,7 +23,7 @@ def from_parts(
 
 
 def coo(
-    indices: torch.Tensor, values: torch.Tensor, shape: Sequence[int], coalesced: bool = True
+    indices: torch.Tensor, values: torch.Tensor, shape: Shape, coalesced: bool = True
 ) -> torch.Tensor:
     return torch.sparse_coo_tensor(
         indices, values, shape, device=values.device, is_coalesced=coalesced, check_invariants=False
@@ -32,7 +31,7 @@ def coo(
 
 
 def csr(
-    offsets: torch.Tensor, places: torch.Tensor, values: torch.Tensor, shape: Sequence[int]
+    offsets: torch.Tensor, places: torch.Tensor, values: torch.Tensor, shape: Shape
 ) -> torch.Tensor:
     return torch.sparse_csr_tensor(
         offsets, places, values, shape, device=values.device, check_invariants=False
