@@ -82,7 +82,11 @@ def test_tensor_extension_keeps_its_logical_shape(path, axes):
     ("name", "options", "rows"),
     [
         ("ray.data.arrow_tensor_v2", "[2, 2]", [[1, 2, 3, 4]]),
-        ("datasets.features.features.Array2DExtensionType", '[[2, 2], ""]', [[[1, 2], [3, 4]]]),
+        (
+            "datasets.features.features.Array2DExtensionType",
+            '[[2, 2], "int64"]',
+            [[[1, 2], [3, 4]]],
+        ),
     ],
 )
 def test_tensors_of_libraries_that_are_not_imported(path, name, options, rows):

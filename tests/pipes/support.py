@@ -1,7 +1,6 @@
 """Plain Python that says what batches should hold, and small files to read."""
 
 import itertools
-import threading
 
 import numpy as np
 import pyarrow as pa
@@ -41,7 +40,3 @@ def padded(rows, side="right", max_len=None, keep=None, value=0):
     width = max_len or max(map(len, rows), default=0)
     gaps = [[value] * (width - len(row)) for row in rows]
     return [g + r if side == "left" else r + g for r, g in zip(rows, gaps, strict=True)]
-
-
-def our_threads():
-    return [thread.name for thread in threading.enumerate() if "torch_ragged" in thread.name]

@@ -11,12 +11,27 @@ import psutil
 import pytest
 
 import torch_ragged as tr
-from tests.pipes.support import histories, our_threads, write
+from tests.pipes.support import histories, write
 from torch_ragged.io.parquet import ParquetSource
 from torch_ragged.plan.pieces import Pieces
 from torch_ragged.runtime.crew import Crew, Pool, Stopped
 from torch_ragged.runtime.reading import Reader
 from torch_ragged.runtime.stats import Clocks
+
+_earlier = set()
+
+
+@pytest.fixture(autouse=True)
+def _ignore_passes_that_other_tests_hold_open():
+    _earlier.update(threading.enumerate())
+
+
+def our_threads():
+    return [t.name for t in set(threading.enumerate()) - _earlier if "torch_ragged" in t.name]
+
+
+def open_files():
+    return {(file.path, file.fd) for file in psutil.Process().open_files()}
 
 
 @pytest.fixture(scope="module")
@@ -27,12 +42,12 @@ def folder(tmp_path_factory):
 @pytest.fixture
 def pipe(folder):
     """Its pass has open files and many windows. Nothing is left to the garbage collector."""
-    files = psutil.Process().open_files()
+    files = open_files()
     gc.disable()
     yield tr.read_parquet(folder, threads=3).shuffle(buffer_bytes=200_000).ragged_batch(64).pad()
     gc.enable()
     assert our_threads() == []
-    assert psutil.Process().open_files() == files
+    assert open_files() <= files
 
 
 @pytest.mark.parametrize("steps", [1, 200, None])
@@ -110,9 +125,9 @@ def test_a_dropped_task_does_not_leave_the_next_one_of_its_cursor_waiting(folder
 
     monkeypatch.setattr(Pool, "_run", stop_between_the_two)
     monkeypatch.setattr(Reader, "_decode", lambda *arguments: waiting.set() or fetch(*arguments))
-    source, crew = ParquetSource(folder, threads=2), Crew(contextlib.nullcontext)
+    source, crew = ParquetSource(folder), Crew(contextlib.nullcontext)
     halves = Pieces(*np.array([[0, 0], [0, 10], [10, 20], [0, 0]]))
-    reader = Reader(source, ["id"], source.groups(["id"]), crew, Clocks())
+    reader = Reader(source, ["id"], source.groups(["id"]), crew, 2, Clocks())
     with pytest.raises(Stopped):
         next(reader.read([halves[:1], halves[1:]]))()
     assert crew.close() and waiting.is_set()
@@ -132,3 +147,9 @@ def test_ctrl_c_as_a_thread_starts_does_not_leave_it_behind(monkeypatch):
     crew.close()
     started[0].join(10)
     assert our_threads() == []
+
+
+def test_a_small_buffer_keeps_the_default_threads_few(folder, monkeypatch):
+    monkeypatch.setattr("torch_ragged.runtime.executor.default_threads", lambda: 32)
+    pipe = tr.read_parquet(folder).shuffle(buffer_bytes=200_000).ragged_batch(64)
+    assert max(our_threads().count("torch_ragged decode") for _ in pipe) == 2

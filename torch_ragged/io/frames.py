@@ -133,7 +133,8 @@ def _named_columns(data: Any) -> tuple[list[tuple[Any, Any]], int]:
         if not (hasattr(data, "__arrow_c_stream__") or hasattr(data, "__arrow_c_array__")):
             raise TypeError(
                 "Expected a pyarrow, pandas, polars or Hugging Face table, a dict of columns or a "
-                f"list of dict rows, not {type(data).__name__}. Collect a lazy one first."
+                f"list of dict rows, not {type(data).__name__}. Collect a lazy one first, and open "
+                "a path with read_parquet."
             )
         data = pa.table(data)
     return list(zip(data.schema, data.columns, strict=True)), data.num_rows

@@ -13,6 +13,7 @@ import numpy as np
 
 SMALL = 64 << 10  # malloc reuses these well by itself
 _ALIGNMENT = 64
+_MAPPED = 512 << 10
 _HUGE_PAGE = 2 << 20
 
 _recycler: ContextVar["Recycler | None"] = ContextVar("recycler", default=None)
@@ -85,13 +86,13 @@ class Recycler:
 
 
 def _allocate(size: int) -> memoryview:
-    if size < _HUGE_PAGE:
+    if size < _MAPPED:
         raw = np.empty(size + _ALIGNMENT, np.uint8)
         return raw[-raw.ctypes.data % _ALIGNMENT :][:size].data
     # malloc would keep these once freed, in a heap for each thread, and memory would creep.
     pages = mmap.mmap(-1, size + -size % _HUGE_PAGE, flags=mmap.MAP_PRIVATE)
     with contextlib.suppress(OSError, AttributeError):  # a system without huge pages
-        pages.madvise(mmap.MADV_HUGEPAGE)
+        pages.madvise(mmap.MADV_HUGEPAGE, 0, size - size % _HUGE_PAGE)  # a last one would be waste
     return memoryview(pages)[:size]
 
 

@@ -16,6 +16,7 @@ _BYTES_PER_COLUMN = 1 << 20  # each column costs a run some Python, so wide tabl
 _LARGEST_HOST_RUN = 32 << 20
 _RUNS_IN_A_WINDOW = 8  # at least, so that a small shuffle buffer keeps runs small too
 _SMALLEST_BUDGET = 32 << 20
+_BUDGET_PER_THREAD = 16 << 20
 
 
 class Builder:
@@ -27,7 +28,7 @@ class Builder:
         wide = min(len(recipe.columns.expressions) * _BYTES_PER_COLUMN, _LARGEST_HOST_RUN)
         self.run_bytes = min(max(backend.run_bytes, wide), self._budget // _RUNS_IN_A_WINDOW)
         self.rows_per_run = 0  # learnt from each run as it is built
-        self._recycler = Recycler(self._budget // 2)
+        self._recycler = Recycler(self._budget // 4)
 
     @contextlib.contextmanager
     def in_use(self) -> Iterator[None]:
@@ -35,8 +36,13 @@ class Builder:
             yield
 
     @property
+    def most_threads(self) -> int:
+        """Each decoding thread keeps memory of its own, so a small buffer gets few."""
+        return self._budget // _BUDGET_PER_THREAD
+
+    @property
     def most_runs_ahead(self) -> int:
-        return self._budget // 2 // self.run_bytes
+        return max(3, self._budget // 3 // self.run_bytes)
 
     def expect(self, nbytes: int, rows: int) -> None:
         """Size the first runs by the stored rows, with room for padding."""

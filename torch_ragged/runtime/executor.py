@@ -35,9 +35,9 @@ _ROWS_WORTH_A_TASK = 8192
 def execute(
     source: Source, groups: Groups, work: Work, builder: Builder
 ) -> Generator[Run, None, None]:
-    threads = source.threads or default_threads()
+    threads = source.threads or min(default_threads(), builder.most_threads)
     crew = Crew(builder.in_use)
-    reader = Reader(source, builder.recipe.reads, groups, crew, builder.clocks)
+    reader = Reader(source, builder.recipe.reads, groups, crew, threads, builder.clocks)
     builder.expect(int(groups.nbytes.sum()), groups.num_rows)
     gather = Pool(crew, "gather", threads)
     try:

@@ -15,7 +15,6 @@ from torch_ragged.runtime.collecting import Chunks, Collector
 from torch_ragged.runtime.crew import Crew, Pool
 from torch_ragged.runtime.cursor import CHUNK_BYTES, Cursor, Piece
 from torch_ragged.runtime.stats import Clocks
-from torch_ragged.world import default_threads
 
 _AHEAD_PER_THREAD = 12 << 20
 _MOST_AHEAD = 128 << 20
@@ -42,14 +41,18 @@ class _Task(NamedTuple):
 
 class Reader:
     def __init__(
-        self, source: Source, columns: Sequence[str], groups: Groups, crew: Crew, clocks: Clocks
+        self,
+        source: Source,
+        columns: Sequence[str],
+        groups: Groups,
+        crew: Crew,
+        threads: int,
+        clocks: Clocks,
     ) -> None:
         self._source, self._columns, self._crew, self._clocks = source, columns, crew, clocks
         self._groups = groups
         chunk_bytes = int(groups.nbytes.sum()) // max(len(groups.nbytes) * len(columns), 1)
-        self._threads = min(
-            source.threads or default_threads(), 1 + chunk_bytes // _BYTES_FOR_A_THREAD
-        )
+        self._threads = min(threads, 1 + chunk_bytes // _BYTES_FOR_A_THREAD)
         tasks = max(self._threads, source.concurrent_reads)
         self._pool = Pool(crew, "decode", tasks)
         self._ahead_bytes = min(tasks * _AHEAD_PER_THREAD, _MOST_AHEAD)

@@ -13,6 +13,7 @@ from torch_ragged.runtime.collecting import Chunks
 from torch_ragged.runtime.crew import Crew
 from torch_ragged.runtime.reading import Reader
 from torch_ragged.runtime.stats import Clocks
+from torch_ragged.world import default_threads
 
 MAX_SCANNED_ROWS = 2_000_000_000
 
@@ -24,7 +25,7 @@ def scan(source: Source, columns: Sequence[str], description: str) -> Iterator[I
     pieces = Pieces.whole(groups, np.arange(len(groups.rows)))
     windows = list(ordered_windows(pieces, groups, ORDERED_WINDOW_BYTES))
     crew = Crew(contextlib.nullcontext)
-    reader = Reader(source, columns, groups, crew, Clocks())
+    reader = Reader(source, columns, groups, crew, source.threads or default_threads(), Clocks())
 
     def counted() -> Iterator[Chunks]:
         for window, collect in zip(windows, reader.read(windows), strict=True):
