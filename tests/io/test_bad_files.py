@@ -8,9 +8,11 @@ import os
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+import pyarrow.parquet as pq
 import pyarrow.parquet.encryption as pe
 import pytest
 
+import torch_ragged as tr
 from tests.io.reading import read, write
 from torch_ragged.io import filters
 from torch_ragged.io.parquet import ParquetSource
@@ -117,3 +119,19 @@ def test_a_file_that_changes_mid_epoch(tmp_path, change, rows_read):
         write(path, {"id": range(100, 0, -1)})
     with pytest.raises(OSError, match=r"a\.parquet' .*(has changed|was removed)"):
         next(cursor)
+
+
+@pytest.mark.parametrize("fault", ["null", "changed", "vanished"])
+def test_one_bad_file_among_many_small_ones_is_named(tmp_path, fault):
+    for number in range(6):
+        values = [None if (fault, number) == ("null", 4) else number, 9]
+        pq.write_table(
+            pa.table({"n": pa.array(values, pa.int64())}), tmp_path / f"{number}.parquet"
+        )
+    pipe = tr.read_parquet(tmp_path).ragged_batch()
+    if fault == "changed":
+        pq.write_table(pa.table({"n": [1, 2, 3]}), tmp_path / "4.parquet")
+    elif fault == "vanished":
+        (tmp_path / "4.parquet").unlink()
+    with pytest.raises((OSError, ValueError), match=r"4\.parquet"):
+        list(pipe)

@@ -84,6 +84,7 @@ def test_an_error_in_a_background_thread_reaches_the_caller_as_it_is(pipe, monke
         yield from read(self, group, *rest)
 
     monkeypatch.setattr(ParquetSource, "read", failing)
+    monkeypatch.delattr(ParquetSource, "read_small")
     with pytest.raises(MemoryError) as raised:
         list(pipe)
     assert raised.value is failure

@@ -65,6 +65,22 @@ def decode(
                 yield first, batch
 
 
+def decode_together(
+    index: Index, places: Sequence[tuple[Entry, int]], physical: Sequence[int]
+) -> pa.RecordBatch:
+    """Small local groups of one layout as one batch. Errors here do not name their file."""
+    tables = []
+    for entry, group in places:
+        with pa.OSFile(entry.file.path) as handle:
+            reader = open_reader(handle, metadata=index.footer(entry.file, handle))
+            tables.append(reader.read_row_groups([group], physical, use_threads=False))
+        _check(entry, entry.file.store.stamp(entry.file.path))
+        if len(tables[-1]) != entry.rows[group]:
+            raise OSError("a row group's rows are not as many as its footer says")
+    (batch,) = pa.concat_tables(tables).combine_chunks().to_batches()
+    return batch
+
+
 def _reader(
     index: Index, entry: Entry, handle: pa.NativeFile, group: int, physical: Sequence[int]
 ) -> pq.ParquetReader:

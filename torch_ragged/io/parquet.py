@@ -3,14 +3,15 @@
 import contextlib
 import hashlib
 import os
-from collections.abc import Generator, Iterable, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from torch_ragged.io.catalog import Catalog
-from torch_ragged.io.cursor import decode
+from torch_ragged.io.cursor import decode, decode_together
 from torch_ragged.io.files import as_places, discover
 from torch_ragged.io.hive import Partitions
 from torch_ragged.io.index import Entry, Index, in_parallel
@@ -155,6 +156,25 @@ class ParquetSource(Source):
             for first_row, batch in batches:
                 kept = None if batch is None else mask.apply(batch, first_row)
                 yield reading.table(kept, keys, 0 if kept is None else len(kept), where)
+
+    def read_small(
+        self, groups: Sequence[int], rows: Sequence[int], columns: Sequence[str]
+    ) -> Iterator[Table]:
+        """Converting many groups at once saves most of the Python that each would cost."""
+        places = list(map(self._locate, groups))
+        first = places[0][0]
+        keys = self._partitions.of(first.file)
+        reading = self._catalog.reading(first.layout, keys, columns)
+        alike = all(
+            entry.layout is first.layout and self._partitions.of(entry.file) == keys
+            for entry, _ in places
+        )
+        if alike and reading.physical and self._masks is None and not self.concurrent_reads:
+            # Whatever fails here fails again below, with the name of the file and the column.
+            with contextlib.suppress(OSError, ValueError, pa.ArrowException):
+                batch = decode_together(self._index, places, reading.physical)
+                return iter([reading.table(batch, keys, len(batch), "")])
+        return super().read_small(groups, rows, columns)
 
     def _locate(self, group: int) -> tuple[Entry, int]:
         """A row group's file, and its number within that."""

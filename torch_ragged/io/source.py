@@ -38,6 +38,13 @@ class Source(ABC):
         releases its file.
         """
 
+    def read_small(
+        self, groups: Sequence[int], rows: Sequence[int], columns: Sequence[str]
+    ) -> Iterator[Table]:
+        """All the `rows` of several small groups, in order. A source may do better than this."""
+        for group, count in zip(groups, rows, strict=True):
+            yield from self.read(group, columns, 0, count, count)
+
     @abstractmethod
     def identity(self) -> dict[str, str]:
         """What a saved state checks, as a few short entries such as `{"files": digest}`.

@@ -12,7 +12,7 @@ from torch_ragged.runtime.rows import Rows
 from torch_ragged.runtime.run import Run
 from torch_ragged.runtime.stats import Clocks
 
-_BYTES_PER_COLUMN = 1 << 20  # each column costs a run some Python, so wide tables get larger runs
+_BYTES_PER_COLUMN = 4 << 20  # each column costs a run some Python, so wide tables get larger runs
 _LARGEST_HOST_RUN = 32 << 20
 _RUNS_IN_A_WINDOW = 8  # at least, so that a small shuffle buffer keeps runs small too
 _SMALLEST_BUDGET = 32 << 20

@@ -7,6 +7,7 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import IO
 
 from torch_ragged.io.source import Source
+from torch_ragged.plan.pieces import Pieces
 from torch_ragged.table import Table, compacted
 
 CHUNK_BYTES = 8 << 20
@@ -96,3 +97,19 @@ class Cursor:
         assert self._spill
         self._spill.seek(self._spilled.pop(piece))
         return pickle.load(self._spill)
+
+
+class SmallGroups:
+    """Several whole groups that follow one another in a window, fetched like one piece."""
+
+    is_spent = True
+
+    def __init__(self, source: Source, pieces: Pieces, columns: Sequence[str]) -> None:
+        self._source, self._pieces, self._columns = source, pieces, columns
+
+    def fetch(self, piece: Piece, check: Callable[[], None]) -> Iterator[Table]:
+        groups, rows = self._pieces.group.tolist(), self._pieces.stop.tolist()
+        return filter(len, self._source.read_small(groups, rows, self._columns))
+
+    def close(self) -> None:
+        """Nothing stays open."""

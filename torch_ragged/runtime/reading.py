@@ -4,6 +4,7 @@ from collections import defaultdict, deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
 from functools import partial
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -13,20 +14,21 @@ from torch_ragged.plan.groups import Groups
 from torch_ragged.plan.pieces import Pieces
 from torch_ragged.runtime.collecting import Chunks, Collector
 from torch_ragged.runtime.crew import Crew, Pool
-from torch_ragged.runtime.cursor import CHUNK_BYTES, Cursor, Piece
+from torch_ragged.runtime.cursor import CHUNK_BYTES, Cursor, Piece, SmallGroups
 from torch_ragged.runtime.stats import Clocks
 
 _AHEAD_PER_THREAD = 12 << 20
 _MOST_AHEAD = 128 << 20
 _WORTH_A_TASK = 2 << 20
 _MOST_PIECES_A_TASK = 32
+_SMALL_GROUP = 256 << 10
 _BYTES_FOR_A_THREAD = 4 << 10  # tiny column chunks are mostly Python, which threads only slow down
 
 
 class _Read(NamedTuple):
     """A piece, for all or some of the columns, and the row of the window at which it starts."""
 
-    cursor: Cursor
+    cursor: Cursor | SmallGroups
     piece: Piece
     row: int
     nbytes: float
@@ -52,11 +54,11 @@ class Reader:
         self._source, self._columns, self._crew, self._clocks = source, columns, crew, clocks
         self._groups = groups
         chunk_bytes = int(groups.nbytes.sum()) // max(len(groups.nbytes) * len(columns), 1)
-        self._threads = min(threads, 1 + chunk_bytes // _BYTES_FOR_A_THREAD)
+        self._threads = min(threads, 2 + chunk_bytes // _BYTES_FOR_A_THREAD)
         tasks = max(self._threads, source.concurrent_reads)
         self._pool = Pool(crew, "decode", tasks)
         self._ahead_bytes = min(tasks * _AHEAD_PER_THREAD, _MOST_AHEAD)
-        self._turns: dict[Cursor, Future[None]] = {}  # each open cursor's latest task
+        self._turns: dict[Cursor | SmallGroups, Future[None]] = {}  # each open cursor's latest task
 
     def read(
         self, windows: Sequence[Pieces], joined: bool = False
@@ -132,12 +134,28 @@ class _Cursors:
                 self._unserved[key].add(piece)
 
     def reads(self, pieces: Pieces) -> Iterator[_Read]:
-        rows, sizes = pieces.offsets[:-1].tolist(), pieces.nbytes(self._groups).tolist()
+        sizes = pieces.nbytes(self._groups)
+        is_whole = pieces.stop - pieces.start == self._groups.rows[pieces.group]
+        is_small = is_whole & (sizes < _SMALL_GROUP) & (not self._source.concurrent_reads)
+        # Small groups go together, up to a task's worth.
+        shares = np.maximum(sizes, _WORTH_A_TASK // _MOST_PIECES_A_TASK)
+        tasks = np.where(is_small, np.cumsum(shares) // _WORTH_A_TASK, -1)
+        for first, last in pairwise([0, *(np.flatnonzero(np.diff(tasks)) + 1), len(pieces)]):
+            part, row = pieces[first:last], int(pieces.offsets[first])
+            if is_small[first] and len(part) > 1:
+                together = SmallGroups(self._source, part, self._columns)
+                yield _Read(together, (0, part.num_rows), row, int(sizes[first:last].sum()))
+            else:
+                yield from self._one_by_one(part, row, len(pieces))
+
+    def _one_by_one(self, pieces: Pieces, first_row: int, in_window: int) -> Iterator[_Read]:
+        rows = (first_row + pieces.offsets[:-1]).tolist()
+        sizes = pieces.nbytes(self._groups).tolist()
         for (key, piece), row, nbytes in zip(_each(pieces), rows, sizes, strict=True):
             planned = self._unserved[key] if piece in self._unserved.get(key, ()) else {piece}
             cursors = self._open.pop(key, None) if planned is self._unserved.get(key) else None
             if not cursors:
-                sets = self._column_sets(len(pieces), nbytes, len(planned) == 1)
+                sets = self._column_sets(in_window, nbytes, len(planned) == 1)
                 row_bytes = nbytes / (piece[1] - piece[0]) / len(sets)
                 cursors = [Cursor(self._source, key[1], s, planned, row_bytes) for s in sets]
             planned.remove(piece)
@@ -174,7 +192,11 @@ def _bundled(reads: Iterator[_Read], most: int) -> Iterator[list[_Read]]:
     for read in reads:
         bundle.append(read)
         nbytes += read.nbytes
-        if nbytes >= _WORTH_A_TASK / 2 or len(bundle) == most:
+        if (
+            nbytes >= _WORTH_A_TASK / 2
+            or len(bundle) == most
+            or isinstance(read.cursor, SmallGroups)
+        ):
             yield bundle
             bundle, nbytes = [], 0
     if bundle:
