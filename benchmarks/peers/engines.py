@@ -57,7 +57,8 @@ def _hugging_face(job: Job, streaming: bool) -> Epoch:
 
 
 DAFT = Contender("Daft", _daft, needs=("daft",), calls_home=True)
-RAY = Contender("Ray Data", _ray, needs=("ray.data",), calls_home=True)
+# Ray gathers speed slowly, so a short pass would understate it.
+RAY = Contender("Ray Data", _ray, needs=("ray.data",), calls_home=True, limit_s=12)
 HF_STREAMING = Contender(
     "HF datasets, streaming", partial(_hugging_face, streaming=True), needs=("datasets",)
 )

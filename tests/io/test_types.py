@@ -84,7 +84,7 @@ def test_tensor_extension_keeps_its_logical_shape(path, axes):
         ("ray.data.arrow_tensor_v2", "[2, 2]", [[1, 2, 3, 4]]),
         (
             "datasets.features.features.Array2DExtensionType",
-            '[[2, 2], "int8"]',
+            '[[2, 2], "int64"]',
             [[[1, 2], [3, 4]]],
         ),
     ],
