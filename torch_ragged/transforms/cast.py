@@ -9,9 +9,8 @@ import torch
 
 from torch_ragged.io.exact import widen_bfloat16
 from torch_ragged.schema import Field, dtype_name
-from torch_ragged.table import map_values
 from torch_ragged.transforms.columns import Columns
-from torch_ragged.transforms.expression import Context, Expression
+from torch_ragged.transforms.expression import ByItem, Expression
 
 _DTYPES = {
     name: getattr(torch, name)
@@ -23,15 +22,10 @@ _DTYPES = {
 
 
 @dataclass(frozen=True, eq=False)
-class Cast(Expression):
+class Cast(ByItem):
     name: str
 
-    reads_values = by_item = True
-
-    def compute(self, context: Context, *inputs: Any) -> Any:
-        return map_values(inputs[0], self._convert)
-
-    def _convert(self, values: np.ndarray) -> np.ndarray:
+    def convert(self, values: np.ndarray) -> np.ndarray:
         if self.inputs[0].field.dtype == torch.bfloat16:
             values = widen_bfloat16(values)
         if values.size and not np.can_cast(values.dtype, self.field.storage):

@@ -9,7 +9,7 @@ import numpy as np
 
 from torch_ragged.plan.spans import Selection
 from torch_ragged.schema import Field
-from torch_ragged.table import Table
+from torch_ragged.table import Table, map_values
 
 
 class Context:
@@ -86,6 +86,19 @@ class Formed(Expression):
 
     def compute(self, context: Context, *inputs: Any) -> Any:
         return inputs[0]
+
+
+@dataclass(frozen=True, eq=False)
+class ByItem(Expression):
+    """Its input, with each value converted by itself."""
+
+    reads_values = by_item = True
+
+    def compute(self, context: Context, *inputs: Any) -> Any:
+        return map_values(inputs[0], self.convert)
+
+    @abstractmethod
+    def convert(self, values: Any) -> np.ndarray: ...
 
 
 def reachable(expressions: Iterable[Expression]) -> Iterator[Expression]:

@@ -9,28 +9,23 @@ import torch
 from torch_ragged.jit import BYTES, INT, INTS, OUT_INTS, inlined, kernel
 from torch_ragged.ops import memory
 from torch_ragged.plan.random import random_bits
-from torch_ragged.table import Text, map_values
+from torch_ragged.table import Text
 from torch_ragged.transforms.columns import Columns, Names
-from torch_ragged.transforms.expression import Context, Expression
+from torch_ragged.transforms.expression import ByItem
 
 _FNV_BASIS, _FNV_PRIME = np.uint64(0xCBF29CE484222325), np.uint64(0x100000001B3)
 
 
 @dataclass(frozen=True, eq=False)
-class Hashed(Expression):
+class Hashed(ByItem):
     buckets: int
 
-    reads_values = by_item = True
-
-    def compute(self, context: Context, *inputs: Any) -> Any:
-        return map_values(inputs[0], self._hash)
-
-    def _hash(self, values: np.ndarray | Text) -> np.ndarray:
+    def convert(self, values: np.ndarray | Text) -> np.ndarray:
         if isinstance(values, Text):
             ids, text = memory.empty((len(values),), np.int64), values.data
             _hash_text(text.values, text.starts, text.stops, self.buckets, ids)
             if values.nulls is not None:
-                ids[values.nulls] = self._hash(np.array([-1]))
+                ids[values.nulls] = self.convert(np.array([-1]))
             return ids
         ids = memory.empty(values.shape, np.int64)
         _hash_integers(values.astype(np.int64, copy=False).ravel(), self.buckets, ids.ravel())
