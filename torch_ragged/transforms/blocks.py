@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from itertools import pairwise, repeat, starmap
 from operator import itemgetter
 from typing import Any
 
@@ -9,6 +10,7 @@ import numpy as np
 import torch
 
 from torch_ragged.ops import sparse
+from torch_ragged.plan.counts import running_total
 from torch_ragged.schema import DType
 
 
@@ -30,17 +32,18 @@ class Dense:
 
     def __iter__(self) -> Iterator[Any]:
         """Each batch's part. These loops run in C: they are most of what a step costs."""
-        data, cuts = self.data, self.cuts.tolist()
+        data, cuts, shapes = self.data, self.cuts, self.shapes
+        if shapes is not None and (shapes[:, 1:] == shapes[0, 1:]).all():  # one reshape serves all
+            cuts = running_total(shapes[:, 0])
+            data, shapes = data.reshape(cuts[-1], *shapes[0, 1:], *data.shape[1:]), None
         if isinstance(data, torch.Tensor):
             # Ordinary views would share a version counter, and a write to one would fail another's
             # backward pass.
-            sizes = np.diff(self.cuts).tolist()
-            parts: Iterator[Any] = iter(data.unsafe_split_with_sizes(sizes))
+            parts: Iterator[Any] = iter(data.unsafe_split_with_sizes(np.diff(cuts).tolist()))
         else:
-            parts = map(data.__getitem__, map(slice, cuts, cuts[1:]))
-        if self.shapes is not None:
-            item = list(data.shape[1:])
-            parts = map(type(data).reshape, parts, (s + item for s in self.shapes.tolist()))
+            parts = map(data.__getitem__, starmap(slice, pairwise(cuts.tolist())))
+        if shapes is not None:
+            parts = map(type(data).reshape, parts, *shapes.T.tolist(), *map(repeat, data.shape[1:]))
         if isinstance(data, np.ndarray) and data.dtype != object:
             parts = map(torch.from_numpy, parts)  # each with a storage of just its own bytes
         return (part.view(self.dtype) for part in parts) if self.dtype == torch.bfloat16 else parts
