@@ -6,7 +6,8 @@ C-contiguous, and every index array is int64. On the GPU path, arrays of values 
 device, while index arrays stay on the host.
 """
 
-from collections.abc import Callable, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Union
 
@@ -107,12 +108,34 @@ def kernels_for(values: np.ndarray | torch.Tensor) -> Any:
 
 def take(column: Any, rows: np.ndarray) -> Any:
     """The given rows of a column. The items of lists and text are not copied."""
-    if isinstance(column, Lists):
-        return Lists(column.values, cpu.take(column.starts, rows), cpu.take(column.stops, rows))
+    return take_each([column], rows)[0]
+
+
+def take_each(columns: Sequence[Any], rows: np.ndarray) -> list[Any]:
+    """`take` for several columns, with one call of each back end."""
+    groups: dict[Any, list[Any]] = defaultdict(list)
+    for column in columns:
+        for array in _row_arrays(column):
+            groups[kernels_for(array)].append(array)
+    taken = {kernels: iter(kernels.take(arrays, rows)) for kernels, arrays in groups.items()}
+    return [_rebuilt(column, taken) for column in columns]
+
+
+def _row_arrays(column: Any) -> list[Any]:
+    """The arrays that have an entry for each row."""
     if isinstance(column, Text):
-        nulls = None if column.nulls is None else cpu.take(column.nulls, rows)
-        return Text(take(column.data, rows), nulls)
-    return kernels_for(column).take(column, rows)
+        return _row_arrays(column.data) + ([] if column.nulls is None else [column.nulls])
+    return [column.starts, column.stops] if isinstance(column, Lists) else [column]
+
+
+def _rebuilt(column: Any, taken: dict[Any, Iterator[Any]]) -> Any:
+    """The column with new `_row_arrays`, which are the next ones from their back end."""
+    if isinstance(column, Text):
+        data = _rebuilt(column.data, taken)
+        return Text(data, None if column.nulls is None else next(taken[cpu]))
+    if isinstance(column, Lists):
+        return Lists(column.values, next(taken[cpu]), next(taken[cpu]))
+    return next(taken[kernels_for(column)])
 
 
 def join(arrays: Sequence[Any]) -> Any:

@@ -23,6 +23,12 @@ CHAINS = {
     "by length": lambda p: p.shuffle().slice(start=-4).ragged_batch(by="items", max_tokens=40),
     "by a column left out": lambda p: p.shuffle().ragged_batch(9, by="items").select("id"),
     "packed": lambda p: p.select("id", "items").shuffle().pack(12, by="items").ragged_batch(4),
+    "negatives across windows": lambda p: (
+        p.select("items").shuffle(buffer_bytes=900).sample_negatives("items", 200).ragged_batch(50)
+    ),
+    "packed across windows": lambda p: (
+        p.select("id", "items").shuffle(buffer_bytes=900).pack(12, by="items").ragged_batch(15)
+    ),
     "computed": lambda p: (
         p.hash(["name", "words"], 50).shuffle().sample_negatives("items", 200).ragged_batch(32)
     ),
@@ -120,6 +126,19 @@ def test_writing_to_a_batch_leaves_the_cache_alone(files, where):
         for tensor in batch.values():
             tensor.zero_()
     assert bits(pipe) == expected
+
+
+def test_a_pass_reuses_the_last_ones_memory_but_for_kept_batches(where):
+    rows = {"id": torch.arange(200_000)}
+    pipe = tr.from_table(rows).cache(**where).shuffle().ragged_batch(10_000)
+    kept = next(batches := iter(pipe))["id"]
+    before, addresses = kept.clone(), {batch["id"].data_ptr() for batch in batches}
+    spare = [block for idle in pipe._chain.source.spare._idle.values() for block in idle]
+    reusable = {torch.frombuffer(block, dtype=torch.uint8).data_ptr() for block in spare}
+    later = [batch["id"] for batch in pipe]
+    assert addresses & reusable & {ids.data_ptr() for ids in later}
+    assert torch.equal(kept, before)
+    assert torch.equal(torch.cat(later).sort().values, rows["id"])
 
 
 @pytest.mark.parametrize(("start", "workers"), [("fork", 2), ("spawn", 1)])

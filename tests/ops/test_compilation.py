@@ -41,7 +41,7 @@ def test_new_shapes_dtypes_and_read_only_arrays_compile_no_numba_kernel():
         cpu.pad(values, starts, stops, len(values), left=True)
         cpu.pad(values, starts, stops, offsets, left=False)
         cpu.compact(values, starts, stops, cpu.offsets_of(starts, stops))
-        cpu.take(values, starts)
+        cpu.take([values], starts)
 
     run(np.arange(3), np.array([0, 1, 3]))
     values, offsets = np.zeros((9, 2), np.float16), np.array([0, 1, 4, 9])

@@ -20,6 +20,9 @@ class Numba:
     def run(self, name, *arguments, total=None, **options):
         return getattr(cpu, name)(*arguments, **options)
 
+    def take(self, values, rows):
+        return cpu.take([values], rows)[0]
+
 
 class Triton:
     def array(self, array):
@@ -27,6 +30,9 @@ class Triton:
 
     def run(self, name, *arguments, **options):
         return getattr(gpu, name)(*arguments, **options).cpu().numpy()
+
+    def take(self, values, rows):
+        return self.run("take", values, rows)
 
 
 backends = pytest.mark.parametrize("backend", [Numba(), Triton()], ids=["numba", "triton"])
@@ -184,17 +190,16 @@ def test_rows_at_the_very_ends_of_the_values_are_copied_exactly(backend):
 def test_take_picks_rows(backend, dtype, trailing, count):
     values = noise(50, "uint8", trailing) > 127 if dtype == "bool" else noise(50, dtype, trailing)
     rows = random.Random(0).choices(range(50), k=count)
-    result = backend.run("take", backend.array(values), ints(backend, rows))
+    result = backend.take(backend.array(values), ints(backend, rows))
     assert (result.dtype, result.shape) == (values.dtype, (count, *trailing))
     assert items(result) == [values[row].tobytes() for row in rows]
 
 
-def test_take_on_the_cpu_also_serves_objects_strided_values_and_int32_rows():
-    rows = np.array([2, 0, 2])
-    assert cpu.take(np.array(["a", None, "c"], object), rows).tolist() == ["c", "a", "c"]
-    assert cpu.take(np.arange(6)[::2], rows).tolist() == [4, 0, 4]
-    assert cpu.take(np.arange(3), rows.astype(np.int32)).tolist() == [2, 0, 2]
-    assert cpu.take(np.arange(3), rows[::-2]).tolist() == [2, 2]
+def test_take_on_the_cpu_serves_several_arrays_strided_ones_and_int32_rows():
+    rows, arrays = np.array([2, 0, 2]), [np.arange(6)[::2], np.arange(6, dtype="i2").reshape(3, 2)]
+    for given_rows in (rows, rows.astype(np.int32), rows.repeat(2)[::2]):
+        taken = [array.tolist() for array in cpu.take(arrays, given_rows)]
+        assert taken == [[4, 0, 4], [[4, 5], [0, 1], [4, 5]]]
 
 
 @given(columns(), st.booleans())

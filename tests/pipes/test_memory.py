@@ -27,3 +27,17 @@ def test_a_lent_array_outlives_its_recycler():
         recycler.close()
         empty((50_000,), np.int64)[:] = 0
     assert (kept == 7).all()
+
+
+def test_only_idle_blocks_are_handed_over_and_only_up_to_the_limit():
+    giver, heir = Recycler(idle_bytes=1 << 30), Recycler(idle_bytes=1 << 30)
+    with giver.in_use():
+        kept, *dropped = (empty((1 << 20,), np.uint8) for _ in range(5))
+    idle = set(map(address, dropped))
+    del dropped
+    giver.hand_over(heir, most_bytes=2 << 20)
+    giver.hand_over(heir, most_bytes=2 << 20)
+    with heir.in_use():
+        lent = [empty((1 << 20,), np.uint8) for _ in range(5)]
+    assert len(idle & set(map(address, lent))) == 2
+    assert address(kept) not in map(address, lent)

@@ -8,6 +8,7 @@ a single call can fill a run of batches of different widths.
 """
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -23,9 +24,10 @@ Slots = int | np.ndarray
 _BYTES_AHEAD, _ROW_HEAD, _LINE = 16384, 4096, 64
 _SCALARS_AHEAD = 128
 _CACHED_BYTES, _OUTPUT_AHEAD = 1 << 20, 2048  # a larger output is prefetched too, this far ahead
-# The branches that an exact short copy takes are hard to predict. So up to these sizes the full
-# size is written, and whatever comes next in the output overwrites the excess.
+# The branches that an exact short copy takes are hard to predict. So up to these sizes more is
+# written, and whatever comes next in the output overwrites the excess.
 _SHORT_ROW, _SHORT_FILL = 128, 512
+_STEP = 32  # a short row repeats its last step, where going on would miss the cache for nothing
 _FILL_BYTES = 4096
 _NO_OFFSETS = np.empty(0, np.int64)
 
@@ -72,13 +74,16 @@ def coo_indices(
     return out
 
 
-def take(values: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    """`values[rows]`."""
-    if values.dtype.hasobject:
-        return values.take(rows, axis=0)
-    out = empty((len(rows), *values.shape[1:]), values.dtype)
-    _take(_bytes(values), _item_bytes(values), np.ascontiguousarray(rows, np.int64), _bytes(out))
-    return out
+def take(arrays: Sequence[np.ndarray], rows: np.ndarray) -> list[np.ndarray]:
+    """`values[rows]` for each array. One call for all, since each ends in a wait for the GIL."""
+    sources = list(map(_bytes, arrays))  # in a list, which keeps any copy alive for the kernel
+    outs = [empty((len(rows), *values.shape[1:]), values.dtype) for values in arrays]
+    jobs = [
+        (source.ctypes.data, _item_bytes(out), out.ctypes.data)
+        for source, out in zip(sources, outs, strict=True)
+    ]
+    _take(np.array(jobs, np.int64).ravel(), np.ascontiguousarray(rows, np.int64))
+    return outs
 
 
 def offsets_of(starts: np.ndarray, stops: np.ndarray) -> np.ndarray:
@@ -121,22 +126,29 @@ def _rows_ahead(rows: int, out_bytes: int) -> int:
 
 
 @inlined
+def _last_step(size: int) -> int:
+    """Where the step that holds a row's last byte begins."""
+    return max(size - 1, 0) & -_STEP
+
+
+@inlined
 def _prefetch_row(source: int, size: int) -> None:
     """Every line that `_put_row` will read."""
+    last = source + min(_last_step(size) + _STEP, _ROW_HEAD) - 1
     prefetch(source)
-    prefetch(source + _LINE)
-    prefetch(source + _SHORT_ROW - 1)
+    prefetch(min(source + _LINE, last))
+    prefetch(last)
     if size > _SHORT_ROW:
-        last = source + min(size, _ROW_HEAD) - 1
         for at in range(source + _SHORT_ROW, last, _LINE):
             prefetch(at)
-        prefetch(last)
 
 
 @inlined
 def _put_row(target: int, target_end: int, source: int, source_end: int, size: int) -> None:
     if size <= _SHORT_ROW <= min(target_end - target, source_end - source):
-        copy(target, source, _SHORT_ROW)
+        last = _last_step(size)
+        for step in range(0, _SHORT_ROW, _STEP):
+            copy(target + min(step, last), source + min(step, last), _STEP)
     else:
         copy(target, source, size)
 
@@ -199,17 +211,23 @@ def _compact(values: Any, item: int, starts: Any, stops: Any, out: Any) -> None:
         target += size
 
 
-@kernel(BYTES, INT, INTS, OUT_BYTES)
-def _take(values: Any, item: int, rows: Any, out: Any) -> None:
-    source, target = address(values), address(out)
+@inlined
+def _take_items(source: int, item: int, rows: Any, target: int) -> None:
     for row in range(len(rows)):
-        prefetch(source + rows[min(row + _SCALARS_AHEAD, len(rows) - 1)] * item)
+        prefetch(source + rows[np.uint64(min(row + _SCALARS_AHEAD, len(rows) - 1))] * item)
+        copy(target + row * item, source + rows[row] * item, item)
+
+
+@kernel(INTS, INTS)
+def _take(jobs: Any, rows: Any) -> None:
+    for job in range(0, len(jobs), 3):
+        source, item, target = jobs[job], jobs[job + 1], jobs[job + 2]
         if item == 8:  # a constant size makes the copy one move
-            copy(target + row * 8, source + rows[row] * 8, 8)
+            _take_items(source, 8, rows, target)
         elif item == 4:
-            copy(target + row * 4, source + rows[row] * 4, 4)
+            _take_items(source, 4, rows, target)
         else:
-            copy(target + row * item, source + rows[row] * item, item)
+            _take_items(source, item, rows, target)
 
 
 @kernel(INTS, INTS, INTS, BOOL, OUT_INTS)

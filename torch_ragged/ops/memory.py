@@ -60,6 +60,15 @@ class Recycler:
         self._lent.clear()
         self._idle.clear()
 
+    def hand_over(self, heir: "Recycler", most_bytes: int) -> None:
+        """Give another recycler idle blocks, until it has about `most_bytes` of them."""
+        room = most_bytes - sum(size * len(idle) for size, idle in heir._idle.copy().items())
+        for size, idle in sorted(self._idle.copy().items(), reverse=True):
+            with contextlib.suppress(IndexError):  # none is left
+                while room >= size:
+                    heir._idle[size].append(idle.pop())
+                    room -= size
+
     def _block(self, nbytes: int) -> memoryview:
         size = _size_class(nbytes)
         if idle := self._idle.get(size) or self._idle.get(_size_class(size + 1)):

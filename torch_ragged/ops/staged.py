@@ -55,8 +55,9 @@ def coo_indices(
         return gpu.coo_indices(on_device[0], on_device[1], on_device[2], left, **_sizes(offsets))
 
 
-def take(values: torch.Tensor, rows: np.ndarray) -> torch.Tensor:
-    return gpu.take(values, upload([rows], values.device))
+def take(tensors: Sequence[torch.Tensor], rows: np.ndarray) -> list[torch.Tensor]:
+    on_device = upload([rows], tensors[0].device)
+    return [gpu.take(values, on_device) for values in tensors]
 
 
 def _indices(like: torch.Tensor, *arrays: np.ndarray) -> Sequence[torch.Tensor]:

@@ -13,7 +13,7 @@ from torch_ragged.runtime.run import Run
 from torch_ragged.runtime.stats import Clocks
 
 _BYTES_PER_COLUMN = 4 << 20  # each column costs a run some Python, so wide tables get larger runs
-_LARGEST_HOST_RUN = 32 << 20
+_LARGEST_RUN = 32 << 20
 _RUNS_IN_A_WINDOW = 8  # at least, so that a small shuffle buffer keeps runs small too
 _SMALLEST_BUDGET = 32 << 20
 _BUDGET_PER_THREAD = 16 << 20
@@ -25,10 +25,20 @@ class Builder:
     ) -> None:
         self.recipe, self.backend, self.clocks, self._epoch = recipe, backend, clocks, epoch
         self._budget = max(window_bytes, _SMALLEST_BUDGET)
-        wide = min(len(recipe.columns.expressions) * _BYTES_PER_COLUMN, _LARGEST_HOST_RUN)
-        self.run_bytes = min(max(backend.run_bytes, wide), self._budget // _RUNS_IN_A_WINDOW)
+        self._largest_run = min(_LARGEST_RUN, self._budget // _RUNS_IN_A_WINDOW)
+        wide = len(recipe.columns.expressions) * _BYTES_PER_COLUMN
+        self.run_bytes = min(max(backend.run_bytes, wide), self._largest_run)
         self.rows_per_run = 0  # learnt from each run as it is built
         self._recycler = Recycler(self._budget // 4)
+        self._spare: Recycler | None = None
+
+    def borrow(self, spare: Recycler) -> None:
+        """Start with the blocks that earlier passes left in `spare`, and leave some there.
+
+        Large runs then cost no fresh pages.
+        """
+        self._spare, self.run_bytes = spare, self._largest_run
+        spare.hand_over(self._recycler, self._budget)
 
     @contextlib.contextmanager
     def in_use(self) -> Iterator[None]:
@@ -68,4 +78,6 @@ class Builder:
                 run = next(map(self.backend.send, rest), None)
 
     def close(self) -> None:
+        if self._spare:
+            self._recycler.hand_over(self._spare, self._budget)
         self._recycler.close()

@@ -10,8 +10,6 @@ from concurrent.futures import Future
 from functools import partial
 from typing import Any
 
-import numpy as np
-
 from torch_ragged.io.source import Source
 from torch_ragged.plan.groups import Groups
 from torch_ragged.plan.pieces import Pieces
@@ -19,12 +17,12 @@ from torch_ragged.plan.planner import Work
 from torch_ragged.plan.spans import Visit
 from torch_ragged.runtime.backend import Device
 from torch_ragged.runtime.builder import Builder
-from torch_ragged.runtime.caches import DeviceCache
+from torch_ragged.runtime.caches import Cache, DeviceCache
 from torch_ragged.runtime.collecting import Chunks
 from torch_ragged.runtime.crew import Crew, Pool
 from torch_ragged.runtime.cutting import cut_runs
 from torch_ragged.runtime.reading import Reader
-from torch_ragged.runtime.rows import Rows, in_order
+from torch_ragged.runtime.rows import Rows
 from torch_ragged.runtime.run import Run
 from torch_ragged.table import Table, concat, take
 from torch_ragged.world import default_threads
@@ -39,6 +37,8 @@ def execute(
     crew = Crew(builder.in_use)
     reader = Reader(source, builder.recipe.reads, groups, crew, threads, builder.clocks)
     builder.expect(int(groups.nbytes.sum()), groups.num_rows)
+    if isinstance(source, Cache):
+        builder.borrow(source.spare)
     gather = Pool(crew, "gather", threads)
     try:
         windows = _Windows(source, groups, builder, gather).load(work.visits, reader)
@@ -84,38 +84,31 @@ class _Windows:
         return map(self._assemble, visits, pending)
 
     def _assemble(self, visit: Visit, collect: Callable[[], Chunks] | None) -> Rows:
-        selection, ids = visit.select(), None  # while the window is being decoded
-        rows = selection.rows
+        selection, pieces = visit.select(), visit.window.pieces  # while the window is being decoded
+        packed, ids = None if selection.packs is None else selection, None
         if self._resident is not None or self._recipe.is_random:
-            ids = take(visit.window.pieces.row_ids(self._groups), rows)
-            rows = rows if self._resident is None else ids
-        arrange = partial(self._arrange, collect() if collect else {}, _as_slice(rows))
-        names = self._recipe.reads
-        if len(rows) < _ROWS_WORTH_A_TASK:
-            arranged = list(map(arrange, names))
-        else:
-            arranged = list(map(Future.result, [self._pool.submit(arrange, n) for n in names]))
-        columns = dict(zip(names, arranged, strict=True))
-        table = Table(columns, len(rows), ids if self._recipe.is_random else None)
-        return Rows(table, None if selection.packs is None else selection)
+            ids = take(pieces.row_ids(self._groups), selection.rows)
+        if self._resident is not None:
+            return Rows(self._resident, ids, ids, packed, is_resident=True).simplified()
+        assert collect
+        table = self._joined(collect(), pieces.num_rows)
+        return Rows(table, selection.rows, ids, packed).simplified()
 
-    def _arrange(self, chunks: Chunks, order: np.ndarray | slice, name: str) -> Any:
+    def _joined(self, chunks: Chunks, rows: int) -> Table:
+        place, names = partial(self._place, chunks), self._recipe.reads
+        if rows < _ROWS_WORTH_A_TASK:
+            placed = list(map(place, names))
+        else:
+            placed = list(map(Future.result, [self._pool.submit(place, name) for name in names]))
+        return Table(dict(zip(names, placed, strict=True)), rows)
+
+    def _place(self, chunks: Chunks, name: str) -> Any:
         with self._builder.clocks.gather():
-            if self._resident is not None:
-                return in_order(self._resident.columns[name], order)
             place = concat if name in self._recipe.on_host else self._builder.backend.place
-            return in_order(place(chunks.pop(name)), order)  # popped, to be freed at once
+            return place(chunks.pop(name))  # popped, to be freed at once
 
 
 def _sliced(table: Table, pieces: Pieces, groups: Groups) -> Chunks:
     first = groups.first_row[pieces.group]
     spans = list(map(slice, (first + pieces.start).tolist(), (first + pieces.stop).tolist()))
     return {name: [column[span] for span in spans] for name, column in table.columns.items()}
-
-
-def _as_slice(rows: np.ndarray) -> np.ndarray | slice:
-    """Rows that are already in order need not be moved."""
-    first, last = int(rows[0]), int(rows[-1])
-    if last - first == len(rows) - 1 and (np.diff(rows) == 1).all():
-        return slice(first, last + 1)
-    return rows

@@ -7,9 +7,9 @@ import numpy as np
 from torch_ragged.runtime.rows import Rows
 from torch_ragged.runtime.run import Run
 from torch_ragged.schema import Schema
-from torch_ragged.transforms.blocks import Block
+from torch_ragged.transforms.blocks import Block, Dense
 from torch_ragged.transforms.columns import Columns
-from torch_ragged.transforms.expression import Context, reachable, stored_names
+from torch_ragged.transforms.expression import Context, Stored, reachable, stored_names
 from torch_ragged.transforms.forms import RunTooLarge, batch_keys, form_of
 
 
@@ -27,12 +27,16 @@ class Recipe:
             (name, column, form_of(column.field), form_of(column.field).keys(name, column.field))
             for name, column in columns.expressions.items()
         ]
+        self._ready_when_taken = _plain_scalars(columns)
 
     def build(self, rows: Rows, cuts: np.ndarray, epoch: int) -> Run:
         """Raises `RunTooLarge` only for more than one batch."""
         context = Context(rows.resolved(), epoch, rows.packed)
         blocks: dict[str, Block] = {}
         for name, column, form, keys in self._outputs:
+            if rows.order is not None and name in self._ready_when_taken:
+                blocks[name] = Dense(context[column], cuts, column.field.dtype)
+                continue
             made = form.blocks(name, column.field, context[column], cuts)
             blocks.update(zip(keys, made, strict=True))
         return Run(blocks, cuts)
@@ -45,3 +49,13 @@ class Recipe:
             middle = len(cuts) // 2
             for half in (cuts[: middle + 1], cuts[middle:]):
                 yield from self.runs(rows.part(half[0], half[-1]), half - half[0], epoch)
+
+
+def _plain_scalars(columns: Columns) -> set[str]:
+    """Outputs that are a stored column of numbers: one name each, as an alias needs a copy."""
+    outputs = {
+        column.name: name
+        for name, column in columns.expressions.items()
+        if isinstance(column, Stored) and not (column.field.depth or column.field.is_text)
+    }
+    return set(outputs.values())

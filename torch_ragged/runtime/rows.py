@@ -1,76 +1,72 @@
-"""Decoded rows in the order in which they will be served."""
+"""Decoded rows, and the order in which they will be served."""
 
-import math
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from torch_ragged.plan.spans import Selection
-from torch_ragged.table import Lists, Table, Text, compacted, concat_tables, take
-
-_CACHE_LINE = 64
-
-
-@dataclass(frozen=True, eq=False)
-class Picked:
-    """`values[rows]`, put off until a run needs some of them."""
-
-    values: Any
-    rows: np.ndarray
-
-    def __getitem__(self, rows: slice) -> "Picked":
-        return Picked(self.values, self.rows[rows])
-
-
-def in_order(column: Any, rows: np.ndarray | slice) -> Any:
-    """A column's rows in their new order.
-
-    Narrow values are moved now, while the whole column fits in cache. Wide ones would gain nothing
-    for the second copy, and those on a GPU are moved by the run.
-    """
-    if isinstance(rows, slice):
-        return column[rows]
-    is_narrow = (
-        isinstance(column, np.ndarray)
-        and column.itemsize * math.prod(column.shape[1:]) < _CACHE_LINE
-    )
-    if is_narrow or isinstance(column, Lists | Text):
-        return take(column, rows)
-    return Picked(column, rows)
+from torch_ragged.table import Table, compacted, concat_tables, take_each
 
 
 @dataclass(frozen=True, eq=False)
 class Rows:
-    """After packing, `packed` says how the table's rows are joined, and a row is a packed one."""
+    """The rows of `table` that `order` names, or else all of them as they lie.
+
+    Nothing is moved until a run needs it, so each value is copied once, straight to its batch.
+    After packing, `packed` says how these rows are joined, and a row is a packed one.
+    """
 
     table: Table
+    order: np.ndarray | None = None
+    ids: np.ndarray | None = None  # the numbers of `order`'s rows in their source, on request
     packed: Selection | None = None
+    is_resident: bool = False  # then `table` is the whole source, which outlives the pass
+
+    def simplified(self) -> "Rows":
+        """With no `order`, if the rows lie in that order already."""
+        if self.order is None or not _is_range(self.order):
+            return self
+        table = self.table[self.order[0] : self.order[-1] + 1]
+        return Rows(replace(table, row_ids=self.ids), packed=self.packed)
 
     def __len__(self) -> int:
-        return len(self.packed or self.table)
+        if self.packed is not None:
+            return len(self.packed)
+        return len(self.table if self.order is None else self.order)
 
     def part(self, start: int, stop: int) -> "Rows":
-        if self.packed is None:
-            return Rows(self.table[start:stop])
-        return Rows(self.table[self.packed.entries(start, stop)], self.packed.part(start, stop))
+        entries, packed = slice(start, stop), None
+        if self.packed is not None:
+            entries, packed = self.packed.entries(start, stop), self.packed.part(start, stop)
+        if self.order is None:
+            return Rows(self.table[entries], packed=packed)
+        ids = None if self.ids is None else self.ids[entries]
+        return Rows(self.table, self.order[entries], ids, packed, self.is_resident)
 
     def resolved(self) -> Table:
-        columns = {
-            name: take(column.values, column.rows) if isinstance(column, Picked) else column
-            for name, column in self.table.columns.items()
-        }
-        return self.table.with_columns(columns)
+        """The rows in their order. If there is an `order`, scalars are in memory of their own."""
+        if self.order is None:
+            return self.table
+        columns = self.table.columns
+        taken = take_each(list(columns.values()), self.order)
+        return Table(dict(zip(columns, taken, strict=True)), len(self.order), self.ids)
 
     def detached(self) -> "Rows":
         """The same rows, no longer keeping their window alive."""
-        return Rows(compacted(self.resolved()), self.packed)
+        return self if self.is_resident else Rows(compacted(self.resolved()), packed=self.packed)
 
     @classmethod
     def concat(cls, parts: Sequence["Rows"]) -> "Rows":
         if len(parts) == 1:
             return parts[0]
-        packed = [part.packed for part in parts if part.packed is not None]
-        table = concat_tables([part.resolved() for part in parts])
-        return cls(table, Selection.concat(packed) if packed else None)
+        selections = [part.packed for part in parts if part.packed is not None]
+        packed = Selection.concat(selections) if selections else None
+        if all(part.is_resident for part in parts):
+            ids = np.concatenate([part.order for part in parts if part.order is not None])
+            return cls(parts[0].table, ids, ids, packed, is_resident=True)
+        return cls(concat_tables([part.resolved() for part in parts]), packed=packed)
+
+
+def _is_range(rows: np.ndarray) -> bool:
+    return len(rows) > 0 and rows[-1] - rows[0] == len(rows) - 1 and (np.diff(rows) == 1).all()

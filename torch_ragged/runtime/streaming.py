@@ -1,7 +1,6 @@
 """One pass over a stream, on the consumer's thread: other engines prefetch by themselves."""
 
 from collections.abc import Generator, Iterator
-from dataclasses import replace
 
 import numpy as np
 
@@ -10,7 +9,7 @@ from torch_ragged.plan.layout import Shuffle
 from torch_ragged.plan.random import derive_seed, permutation
 from torch_ragged.runtime.builder import Builder
 from torch_ragged.runtime.cutting import cut_runs
-from torch_ragged.runtime.rows import Rows, in_order
+from torch_ragged.runtime.rows import Rows
 from torch_ragged.runtime.run import Run
 from torch_ragged.runtime.stats import Clocks
 from torch_ragged.table import Table, concat_tables, nbytes
@@ -49,11 +48,8 @@ def stream_windows(
             rows = rows[
                 permutation(len(rows), derive_seed(shuffle.seed, "stream", epoch, first, rank))
             ]
-        if shuffle or world > 1:
-            table = table.with_columns({n: in_order(c, rows) for n, c in table.columns.items()})
-        ordered = replace(table, num_rows=len(rows), row_ids=first + rows)
+        yield Rows(table, rows, first + rows).simplified()
         first += len(table)
-        yield Rows(ordered)
 
 
 def _buffered(tables: Iterator[Table], buffer_bytes: int, clocks: Clocks) -> Iterator[Table]:

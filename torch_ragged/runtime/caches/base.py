@@ -9,6 +9,7 @@ from typing import Any, Self
 import numpy as np
 
 from torch_ragged.io.source import Source
+from torch_ragged.ops.memory import Recycler
 from torch_ragged.plan.groups import Groups
 from torch_ragged.plan.layout import Portion
 from torch_ragged.table import Table
@@ -26,12 +27,13 @@ class Cache(Source):
         self._columns: dict[str, Any] = {}
         self._sizes: Groups | None = None
         self._locks: dict[int, threading.RLock] = {}
+        self.spare = Recycler(0)  # cached epochs are short, and fresh pages would be much of each
 
     def __repr__(self) -> str:
         return f"{self._source!r}.cache()"
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**self.__dict__, "_columns": {}, "_locks": {}}
+        return {**self.__dict__, "_columns": {}, "_locks": {}, "spare": Recycler(0)}
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         return self
