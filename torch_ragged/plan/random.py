@@ -48,7 +48,10 @@ def random_below(seed: Any, draw: Any, bound: Any) -> Any:
 
 @kernel(UINT, OUT_INTS)
 def _permute(seed: Any, out: Any) -> None:
+    # Drawing first leaves a loop so short that many of its cache misses overlap.
     for i in range(len(out)):
-        j = random_below(seed, i, i + 1)
+        out[i] = random_below(seed, i, i + 1)
+    for i in range(len(out)):
+        j = np.uint64(out[i])
         out[i] = out[j]
         out[j] = i
