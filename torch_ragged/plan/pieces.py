@@ -82,7 +82,9 @@ class Pieces:
     def row_ids(self, groups: Groups) -> np.ndarray:
         """The number that each row has in the whole source."""
         shifts = groups.first_row[self.group] + self.start - self.offsets[:-1]
-        return shifts.repeat(self.stop - self.start) + np.arange(self.num_rows)
+        steps = np.ones(self.num_rows, np.int64)  # the only array: it may be as large as a window
+        steps[self.offsets[:-1]] += np.diff(shifts, prepend=1)
+        return steps.cumsum(out=steps)
 
     def _arrays(self) -> tuple[np.ndarray, ...]:
         return self.group, self.start, self.stop, self.cursor
