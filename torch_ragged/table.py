@@ -2,8 +2,8 @@
 
 A column is an array `[rows, *shape]`, a `Text`, or a `Lists` of any column. Nothing here is ever
 written to, so columns may be read-only views of Arrow memory or of a cache. Every array is
-C-contiguous, and every index array is int64. On the GPU path, arrays of values are tensors on the
-device, while index arrays stay on the host.
+C-contiguous, and every index array is int64, but in a shuffled window, which only `take` reads. On
+the GPU path, arrays of values are tensors on the device, while index arrays stay on the host.
 """
 
 from collections import defaultdict
@@ -134,7 +134,8 @@ def _rebuilt(column: Any, taken: dict[Any, Iterator[Any]]) -> Any:
         data = _rebuilt(column.data, taken)
         return Text(data, None if column.nulls is None else next(taken[cpu]))
     if isinstance(column, Lists):
-        return Lists(column.values, next(taken[cpu]), next(taken[cpu]))
+        starts, stops = (next(taken[cpu]).astype(np.int64, copy=False) for _ in range(2))
+        return Lists(column.values, starts, stops)
     return next(taken[kernels_for(column)])
 
 

@@ -131,7 +131,7 @@ def test_device_memory_is_freed_without_the_garbage_collector(
         return tensor
 
     monkeypatch.setattr(staged, "upload", watched)
-    monkeypatch.setattr("torch_ragged.runtime.executor._ROWS_WORTH_A_TASK", 1)
+    monkeypatch.setattr("torch_ragged.runtime.windows._ROWS_WORTH_A_TASK", 1)
     # Triton's interpreter keeps its arguments in cycles of its own.
     monkeypatch.setattr(staged.gpu, "pad", lambda v, s, _, n, **o: v.new_empty(len(s) * n))
     pipe = tr.read_parquet(files, ["id", "items", "dwell"]).shuffle().ragged_batch(10).to("cuda")

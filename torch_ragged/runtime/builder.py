@@ -28,7 +28,7 @@ class Builder:
         self._largest_run = min(_LARGEST_RUN, self._budget // _RUNS_IN_A_WINDOW)
         wide = len(recipe.columns.expressions) * _BYTES_PER_COLUMN
         self.run_bytes = min(max(backend.run_bytes, wide), self._largest_run)
-        self.rows_per_run = 0  # learnt from each run as it is built
+        self.rows_per_run = 0  # learnt from each run as it is built; until then a run is one batch
         self._recycler = Recycler(self._budget // 4)
         self._spare: Recycler | None = None
 
@@ -54,10 +54,6 @@ class Builder:
     def most_runs_ahead(self) -> int:
         return max(3, self._budget // 3 // self.run_bytes)
 
-    def expect(self, nbytes: int, rows: int) -> None:
-        """Size the first runs by the stored rows, with room for padding."""
-        self.rows_per_run = self.run_bytes * rows // max(2 * nbytes, 1)
-
     def start(self, parts: list[Rows], cuts: np.ndarray) -> tuple[Run, Iterator[Run] | None]:
         """Build these batches, or the first ones if they are too large to hold at once.
 
@@ -66,7 +62,7 @@ class Builder:
         with self.clocks.gather():
             runs = self.recipe.runs(Rows.concat(parts), cuts, self._epoch)
             run = self.backend.send(next(runs))
-        self.rows_per_run = self.run_bytes * int(run.cuts[-1]) // max(run.nbytes, 1)
+        self.rows_per_run = self.run_bytes * int(run.cuts[-1]) // max(run.footprint, 1)
         return run, runs if len(run.cuts) < len(cuts) else None
 
     def finish(self, run: Run | None, rest: Iterator[Run] | None) -> Iterator[Run]:

@@ -10,7 +10,7 @@ import threading
 import time
 import weakref
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from contextlib import AbstractContextManager
 from queue import SimpleQueue
 from typing import Any, TypeVar
@@ -110,6 +110,7 @@ class Pool:
     def __init__(self, crew: Crew, name: str, size: int) -> None:
         self._crew, self._name, self._unstarted = crew, name, size
         self._tasks: SimpleQueue[Any] = SimpleQueue()
+        self._unfinished: set[Future[Any]] = set()
 
     def submit(self, function: Callable[..., T], *arguments: Any) -> Future[T]:
         future: Future[T] = Future()
@@ -118,8 +119,13 @@ class Pool:
             if self._unstarted:
                 self._unstarted -= 1
                 self._crew.start(self._name, self._work, lambda: self._tasks.put(None))
+            self._unfinished.add(future)
             self._tasks.put((future, function, arguments))
         return future
+
+    def drain(self) -> None:
+        """Wait for the tasks so far."""
+        wait(self._unfinished.copy())
 
     def _work(self) -> None:
         while self._run(self._tasks.get()):
@@ -131,11 +137,14 @@ class Pool:
         future, function, arguments = task
         try:
             self._crew.check()
-            future.set_result(function(*arguments))
+            result = function(*arguments)
+            task = arguments = None  # whoever waits may count on their memory
+            future.set_result(result)
         except Stopped:
             future.set_exception(Stopped())
         except BaseException as error:
             future.set_exception(error)
+        self._unfinished.remove(future)
         del task, future  # an error's traceback holds this frame, and a cycle would hold a window
         return True
 

@@ -63,6 +63,7 @@ class Reader:
             while ahead < most and (task := next(unsubmitted, None)):
                 tasks.append(task)
                 ahead += task.nbytes if task.window > number else 0
+            tasks[0].collector.open()
             yield partial(_collect, tasks, number)
 
     def close(self) -> None:

@@ -39,7 +39,7 @@ class Recipe:
                 continue
             made = form.blocks(name, column.field, context[column], cuts)
             blocks.update(zip(keys, made, strict=True))
-        return Run(blocks, cuts)
+        return Run(blocks, cuts, context.working_bytes)
 
     def runs(self, rows: Rows, cuts: np.ndarray, epoch: int) -> Iterator[Run]:
         """The batches as one run, or, where freak rows make that too large, as several."""

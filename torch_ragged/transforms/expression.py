@@ -9,7 +9,7 @@ import numpy as np
 
 from torch_ragged.plan.spans import Selection
 from torch_ragged.schema import Field
-from torch_ragged.table import Table, map_values
+from torch_ragged.table import Table, map_values, nbytes
 
 
 class Context:
@@ -18,6 +18,12 @@ class Context:
     def __init__(self, table: Table, epoch: int = 0, selection: Selection | None = None) -> None:
         self.table, self.epoch, self.selection = table, epoch, selection
         self._computed: dict[Expression, Any] = {}
+
+    @property
+    def working_bytes(self) -> int:
+        """The size of the values read and written so far, of which a batch may keep only a few."""
+        used = {e for made in self._computed if made.reads_values for e in (made, *made.inputs)}
+        return sum(nbytes(self._computed[expression]) for expression in used)
 
     def __getitem__(self, expression: "Expression") -> Any:
         if expression not in self._computed:
