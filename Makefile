@@ -23,8 +23,7 @@ benchmark: .venv-bench/peers.stamp
 # Installs nothing: a GPU machine comes with the torch and Triton that suit its driver.
 gpu:
 	$(PYTHON) -c "import sys, torch; torch.cuda.is_available() or sys.exit('No CUDA device found.')"
-	$(PYTHON) -m pytest -m gpu tests
-	$(PYTHON) -m pytest tests/ops
+	$(PYTHON) -m pytest tests/ops tests/device tests/test_batch.py
 	$(PYTHON) -m benchmarks.gpu
 
 .venv/bin/pip .venv-bench/bin/pip:
