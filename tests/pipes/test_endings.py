@@ -90,6 +90,18 @@ def test_an_error_in_a_background_thread_reaches_the_caller_as_it_is(pipe, monke
     assert raised.value is failure
 
 
+@pytest.mark.parametrize("thread", ["windows", "decode", "runs", "gather"])
+def test_a_back_end_that_fails_on_a_thread_is_an_error_and_no_hang(pipe, monkeypatch, thread):
+    def in_use(self):
+        if threading.current_thread().name.endswith(thread):
+            raise RuntimeError("the device is lost")
+        return contextlib.nullcontext()
+
+    monkeypatch.setattr("torch_ragged.runtime.backend.Host.in_use", in_use)
+    with pytest.raises(RuntimeError, match="the device is lost"):
+        list(pipe)
+
+
 SCRIPT = """
 import os, signal, sys, threading
 import torch_ragged as tr

@@ -26,10 +26,10 @@ class Stopped(Exception):
 
 
 class Crew:
-    """Every thread runs inside `setting()`."""
+    """All work runs inside `setting()`, and an error in that is the work's own."""
 
     def __init__(self, setting: Callable[[], AbstractContextManager[Any]]) -> None:
-        self._setting, self._pid = setting, os.getpid()
+        self.setting, self._pid = setting, os.getpid()
         self._threads: list[threading.Thread] = []
         self._wakers: list[Callable[[], Any]] = []
         self.lock = threading.RLock()
@@ -42,14 +42,9 @@ class Crew:
 
     def start(self, name: str, work: Callable[[], None], wake: Callable[[], Any]) -> None:
         """Run `work` on a new thread. `wake` must end any wait of its own."""
-
-        def run() -> None:
-            with self._setting():
-                work()
-
         with self.lock:
             self.check()
-            thread = threading.Thread(target=run, name=f"torch_ragged {name}", daemon=True)
+            thread = threading.Thread(target=work, name=f"torch_ragged {name}", daemon=True)
             self._wakers.append(wake)  # first, since Ctrl-C may come while `start` waits
             thread.start()
             self._threads.append(thread)
@@ -64,7 +59,9 @@ class Crew:
                 while True:
                     room.get()
                     self.check()
-                    made.put((item := next(items, _END), None))
+                    with self.setting():
+                        item = next(items, _END)
+                    made.put((item, None))
                     if item is _END:
                         return
                     del item  # or it would be held while the next is made
@@ -137,7 +134,8 @@ class Pool:
         future, function, arguments = task
         try:
             self._crew.check()
-            result = function(*arguments)
+            with self._crew.setting():
+                result = function(*arguments)
             task = arguments = None  # whoever waits may count on their memory
             future.set_result(result)
         except Stopped:
