@@ -2,8 +2,9 @@
 
 A column is an array `[rows, *shape]`, a `Text`, or a `Lists` of any column. Nothing here is ever
 written to, so columns may be read-only views of Arrow memory or of a cache. Every array is
-C-contiguous, and every index array is int64, but in a shuffled window, which only `take` reads. On
-the GPU path, arrays of values are tensors on the device, while index arrays stay on the host.
+C-contiguous. Index arrays are int64, except a shuffled window's starts and stops, which may be
+int32 and which only `take_each` reads. On the GPU path, arrays of values are tensors on the device,
+while index arrays stay on the host.
 """
 
 from collections import defaultdict

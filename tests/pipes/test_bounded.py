@@ -54,7 +54,14 @@ def test_a_run_is_sized_by_its_strings_and_not_by_the_pointers_to_them(run_rows,
     assert RUN_BYTES / 2 < max(run_rows) * sys.getsizeof(text) <= 1.1 * RUN_BYTES
 
 
-def test_a_shuffled_pass_holds_two_windows(tmp_path, monkeypatch):
+def test_a_run_is_sized_by_its_starts_and_stops_where_rows_are_tiny(run_rows):
+    flags = pa.ListArray.from_arrays(np.arange(100_001), np.ones(100_000, np.int8))
+    pipe = tr.from_table({"flags": flags}).shuffle().ragged_batch(100).pad(max_len=1)
+    assert len(list(pipe)) == 1000
+    assert RUN_BYTES / 4 < max(run_rows) * 16 <= RUN_BYTES
+
+
+def test_a_shuffled_pass_joins_only_two_windows_at_a_time(tmp_path, monkeypatch):
     windows, held = [], []
 
     def watched(shape, dtype):

@@ -32,9 +32,11 @@ class RowLengths:
 
 def longest_first(lengths: np.ndarray) -> np.ndarray:
     """A stable argsort, descending. Sorting packed keys is several times faster than argsort."""
-    keys = (lengths.max(initial=0) - lengths) << 32 | np.arange(len(lengths))
+    keys = np.empty(len(lengths), np.int64)
+    _pack_keys(lengths, keys)
     keys.sort()
-    return keys & 0xFFFFFFFF
+    keys &= 0xFFFFFFFF  # in place: where rows are short, each such array is as large as a window
+    return keys
 
 
 def batch_order(span: Span, batches: int) -> np.ndarray:
@@ -48,9 +50,10 @@ def regroup(
     span: Span, selection: Selection, lengths: RowLengths, sizes: np.ndarray, order: np.ndarray
 ) -> Selection:
     """Sort a span's rows by length, cut them into batches of `sizes`, and put those in `order`."""
-    rows = selection.rows[longest_first(lengths.of(span.window, selection))]
-    batch, place = numbered(sizes[order])
-    return Selection(rows[running_total(sizes)[order][batch] + place])
+    by_length = longest_first(lengths.of(span.window, selection))
+    rows = np.empty(int(sizes.sum()), np.int64)
+    _in_batch_order(selection.rows, by_length, running_total(sizes), order, rows)
+    return Selection(rows)
 
 
 def token_batch_sizes(lengths: np.ndarray, max_tokens: int) -> np.ndarray:
@@ -77,6 +80,21 @@ def split_batches(sizes: np.ndarray, steps: int) -> np.ndarray:
         heapq.heapreplace(largest, (-sizes[batch] / parts[batch], batch))
     whole, part = numbered(parts)
     return (sizes[whole] + part) // parts[whole]
+
+
+@kernel(INTS, OUT_INTS)
+def _pack_keys(lengths: Any, keys: Any) -> None:
+    for row in range(len(lengths)):
+        keys[row] = -lengths[row] << 32 | row
+
+
+@kernel(INTS, INTS, INTS, INTS, OUT_INTS)
+def _in_batch_order(rows: Any, by_length: Any, cuts: Any, order: Any, out: Any) -> None:
+    to = 0
+    for batch in order:
+        for place in range(cuts[batch], cuts[batch + 1]):
+            out[to] = rows[by_length[place]]
+            to += 1
 
 
 @kernel(INTS, INT, OUT_INTS)

@@ -81,10 +81,16 @@ class Pieces:
 
     def row_ids(self, groups: Groups) -> np.ndarray:
         """The number that each row has in the whole source."""
-        shifts = groups.first_row[self.group] + self.start - self.offsets[:-1]
         steps = np.ones(self.num_rows, np.int64)  # the only array: it may be as large as a window
-        steps[self.offsets[:-1]] += np.diff(shifts, prepend=1)
+        steps[self.offsets[:-1]] += np.diff(self._shifts(groups), prepend=1)
         return steps.cumsum(out=steps)
+
+    def row_ids_at(self, groups: Groups, rows: np.ndarray) -> np.ndarray:
+        """`row_ids(groups)[rows]`, in no more memory than those take."""
+        return rows + self._shifts(groups)[self.offsets.searchsorted(rows, "right") - 1]
+
+    def _shifts(self, groups: Groups) -> np.ndarray:
+        return groups.first_row[self.group] + self.start - self.offsets[:-1]
 
     def _arrays(self) -> tuple[np.ndarray, ...]:
         return self.group, self.start, self.stop, self.cursor

@@ -20,8 +20,8 @@ class Collector:
     """With `joined`, numbers, lists of them and text are copied into one part as they arrive.
 
     A chunk is then copied while it is still in cache, and the decoder reuses its memory at once,
-    where holding it would double the window. The few chunks that are read ahead wait for `open`,
-    so that a window takes its memory only when its turn has come.
+    where holding it would double the window. Chunks that are read ahead wait as they are for
+    `open`, so that a window takes the rest of its memory only when its turn has come.
     """
 
     def __init__(

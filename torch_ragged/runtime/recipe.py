@@ -12,6 +12,8 @@ from torch_ragged.transforms.columns import Columns
 from torch_ragged.transforms.expression import Context, Stored, reachable, stored_names
 from torch_ragged.transforms.forms import RunTooLarge, batch_keys, form_of
 
+_INDEX_BYTES = 32  # a list's start, stop and what is worked out from them, while its run is built
+
 
 class Recipe:
     def __init__(self, stored: Schema, columns: Columns) -> None:
@@ -27,6 +29,8 @@ class Recipe:
             (name, column, form_of(column.field), form_of(column.field).keys(name, column.field))
             for name, column in columns.expressions.items()
         ]
+        lists = [name for name in self.reads if stored[name].depth or stored[name].is_text]
+        self._index_bytes = _INDEX_BYTES * len(lists)
         self._ready_when_taken = _plain_scalars(columns)
 
     def build(self, rows: Rows, cuts: np.ndarray, epoch: int) -> Run:
@@ -39,7 +43,7 @@ class Recipe:
                 continue
             made = form.blocks(name, column.field, context[column], cuts)
             blocks.update(zip(keys, made, strict=True))
-        return Run(blocks, cuts, context.working_bytes)
+        return Run(blocks, cuts, context.working_bytes + self._index_bytes * len(context.table))
 
     def runs(self, rows: Rows, cuts: np.ndarray, epoch: int) -> Iterator[Run]:
         """The batches as one run, or, where freak rows make that too large, as several."""

@@ -1,12 +1,14 @@
 """Decoded rows, and the order in which they will be served."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from torch_ragged.plan.spans import Selection
 from torch_ragged.table import Table, compacted, concat_tables, take_each
+
+Numbering = Callable[[np.ndarray], np.ndarray]  # from rows of a table to their ids in the source
 
 
 @dataclass(frozen=True, eq=False)
@@ -19,7 +21,7 @@ class Rows:
 
     table: Table
     order: np.ndarray | None = None
-    ids: np.ndarray | None = None  # the numbers of `order`'s rows in their source, on request
+    numbering: Numbering | None = None  # only with `order`, and where a stage needs ids
     packed: Selection | None = None
     is_resident: bool = False  # then `table` is the whole source, which outlives the pass
 
@@ -28,7 +30,7 @@ class Rows:
         if self.order is None or not _is_range(self.order):
             return self
         table = self.table[self.order[0] : self.order[-1] + 1]
-        return Rows(replace(table, row_ids=self.ids), packed=self.packed)
+        return Rows(replace(table, row_ids=self._ids()), packed=self.packed)
 
     def __len__(self) -> int:
         if self.packed is not None:
@@ -41,8 +43,7 @@ class Rows:
             entries, packed = self.packed.entries(start, stop), self.packed.part(start, stop)
         if self.order is None:
             return Rows(self.table[entries], packed=packed)
-        ids = None if self.ids is None else self.ids[entries]
-        return Rows(self.table, self.order[entries], ids, packed, self.is_resident)
+        return replace(self, order=self.order[entries], packed=packed)
 
     def resolved(self) -> Table:
         """The rows in their order. If there is an `order`, scalars are in memory of their own."""
@@ -50,7 +51,7 @@ class Rows:
             return self.table
         columns = self.table.columns
         taken = take_each(list(columns.values()), self.order)
-        return Table(dict(zip(columns, taken, strict=True)), len(self.order), self.ids)
+        return Table(dict(zip(columns, taken, strict=True)), len(self.order), self._ids())
 
     def detached(self) -> "Rows":
         """The same rows, no longer keeping their window alive."""
@@ -63,9 +64,12 @@ class Rows:
         selections = [part.packed for part in parts if part.packed is not None]
         packed = Selection.concat(selections) if selections else None
         if all(part.is_resident for part in parts):
-            ids = np.concatenate([part.order for part in parts if part.order is not None])
-            return cls(parts[0].table, ids, ids, packed, is_resident=True)
+            order = np.concatenate([part.order for part in parts if part.order is not None])
+            return replace(parts[0], order=order, packed=packed)
         return cls(concat_tables([part.resolved() for part in parts]), packed=packed)
+
+    def _ids(self) -> np.ndarray | None:
+        return None if self.numbering is None or self.order is None else self.numbering(self.order)
 
 
 def _is_range(rows: np.ndarray) -> bool:

@@ -1,6 +1,7 @@
 """One pass over a stream, on the consumer's thread: other engines prefetch by themselves."""
 
 from collections.abc import Generator, Iterator
+from functools import partial
 
 import numpy as np
 
@@ -48,7 +49,7 @@ def stream_windows(
             rows = rows[
                 permutation(len(rows), derive_seed(shuffle.seed, "stream", epoch, first, rank))
             ]
-        yield Rows(table, rows, first + rows).simplified()
+        yield Rows(table, rows, partial(np.add, first)).simplified()
         first += len(table)
 
 

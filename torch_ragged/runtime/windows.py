@@ -43,6 +43,7 @@ class Windows:
             views = (partial(self._sliced, resident, own) for own in pieces)
             return self._ahead(self._end_to_end, visits, views)
         if on_host and any(visit.window.seed is not None for visit in visits):
+            # Never simplified: only taking rows gives their starts and stops the kernels' 64 bits.
             joined = reader.read(pieces, joined=True)
             return self._two_at_a_time(self._ahead(self._collected, visits, joined))
         # Rows that stay in order, or go to a GPU, are better kept end to end.
@@ -62,30 +63,29 @@ class Windows:
 
     def _within(self, resident: Table, visit: Visit) -> Rows:
         selection = visit.select()
-        ids = self._ids(visit, selection)
-        return Rows(resident, ids, ids, _packed(selection), is_resident=True).simplified()
+        ids = take(visit.window.pieces.row_ids(self._groups), selection.rows)
+        numbering = np.asarray if self._recipe.is_random else None
+        return Rows(resident, ids, numbering, _packed(selection), is_resident=True).simplified()
 
     def _end_to_end(self, visit: Visit, collect: Callable[[], Chunks]) -> Rows:
         return self._collected(visit, collect).simplified()
 
     def _collected(self, visit: Visit, collect: Callable[[], Chunks]) -> Rows:
         selection = visit.select()  # while the window is being decoded
-        ids = self._ids(visit, selection) if self._recipe.is_random else None
+        ids_at = partial(visit.window.pieces.row_ids_at, self._groups)
         place, names, rows = partial(self._place, collect()), self._recipe.reads, len(visit.window)
         if rows < _ROWS_WORTH_A_TASK:
             placed = list(map(place, names))
         else:
             placed = list(map(Future.result, [self._pool.submit(place, name) for name in names]))
         table = Table(dict(zip(names, placed, strict=True)), rows)
-        return Rows(table, selection.rows, ids, _packed(selection))
+        numbering = ids_at if self._recipe.is_random else None
+        return Rows(table, selection.rows, numbering, _packed(selection))
 
     def _place(self, chunks: Chunks, name: str) -> Any:
         with self._builder.clocks.gather():
             place = concat if name in self._recipe.on_host else self._backend.place
             return place(chunks.pop(name))  # popped, to be freed at once
-
-    def _ids(self, visit: Visit, selection: Selection) -> np.ndarray:
-        return take(visit.window.pieces.row_ids(self._groups), selection.rows)
 
     def _sliced(self, table: Table, pieces: Pieces) -> Chunks:
         first = self._groups.first_row[pieces.group]
