@@ -41,7 +41,6 @@ class Expression(ABC):
 
     reads_values: ClassVar[bool] = False  # then its inputs' values must be on the host
     is_random: ClassVar[bool] = False  # then it needs the epoch and the rows' ids
-    by_item: ClassVar[bool] = False  # then it may as well be applied after rows are cut
 
     @abstractmethod
     def compute(self, context: Context, *inputs: Any) -> Any: ...
@@ -96,9 +95,9 @@ class Formed(Expression):
 
 @dataclass(frozen=True, eq=False)
 class ByItem(Expression):
-    """Its input, with each value converted by itself."""
+    """Its input, with each value converted by itself, so it may as well come after rows are cut."""
 
-    reads_values = by_item = True
+    reads_values = True
 
     def compute(self, context: Context, *inputs: Any) -> Any:
         return map_values(inputs[0], self.convert)

@@ -11,7 +11,7 @@ from torch_ragged.schema import Field
 from torch_ragged.table import Lists
 from torch_ragged.transforms.aligned import Aligned, aligned_with
 from torch_ragged.transforms.columns import Columns
-from torch_ragged.transforms.expression import Context, Expression
+from torch_ragged.transforms.expression import ByItem, Context, Expression
 from torch_ragged.transforms.slice import Sliced
 
 _REMEDY = "Only lists with one item per token can be packed: .select() the others away first."
@@ -76,7 +76,7 @@ def pack(columns: Columns, by: str) -> Columns:
 
 def _bare(column: Expression) -> Expression:
     """The same rows, without what is done item by item."""
-    if column.by_item:
+    if isinstance(column, ByItem):
         return _bare(column.inputs[0])
     if isinstance(column, Sliced | Aligned):
         inputs = tuple(map(_bare, column.inputs))
@@ -86,7 +86,7 @@ def _bare(column: Expression) -> Expression:
 
 def _redone(column: Expression, packed: Expression) -> Expression:
     """What `_bare` left out, done to the packed rows."""
-    if column.by_item:
+    if isinstance(column, ByItem):
         inputs = (_redone(column.inputs[0], packed),)
         return replace(column, field=_as_list(column.field), inputs=inputs)
     return _redone(column.inputs[0], packed) if isinstance(column, Sliced | Aligned) else packed
