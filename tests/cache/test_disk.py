@@ -167,8 +167,8 @@ def test_a_file_is_read_through_only_if_touched_and_kept_if_sound(
 ):
     items(data, folder)
     decoded.clear()
-    summed, checksum = [], cache_files._checksum
-    monkeypatch.setattr(cache_files, "_checksum", lambda b: summed.append(b) or checksum(b))
+    summed, checksum = [], cache_files.checksum
+    monkeypatch.setattr(cache_files, "checksum", lambda b: summed.append(b) or checksum(b))
     assert items(data, folder) == ROWS
     assert not summed
     next(folder.rglob("*.arrow")).touch()

@@ -10,12 +10,13 @@ import os
 import shutil
 import tempfile
 import time
-import zlib
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
+
+from torch_ragged.io.checksum import checksum
 
 FORMAT = 1  # also goes up if a release decodes the same files to other values
 
@@ -44,7 +45,7 @@ class CacheFolder:
             return None
         # Reading all of a large cache would hold up every rank's start, so only if it was touched.
         is_untouched = marks.get(b"mtime_ns") == b"%d" % modified
-        if is_untouched or marks.get(b"crc32") == _checksum(buffers.values()):
+        if is_untouched or marks.get(b"crc32") == checksum(buffers.values()).encode():
             return buffers
         return None
 
@@ -82,8 +83,8 @@ class Draft:
     def publish(self, key: str, dtypes: Mapping[str, np.dtype]) -> None:
         lists = {name: _as_one_list(self._spool(key, name), dtypes[name]) for name in dtypes}
         modified = (int(time.time()) - 1) * 10**9  # in the past, so any later write differs
-        checksum = _checksum(one.values.to_numpy() for one in lists.values())
-        marks = self._folder._marks(key) | {b"crc32": checksum, b"mtime_ns": b"%d" % modified}
+        crc = checksum(one.values.to_numpy() for one in lists.values()).encode()
+        marks = self._folder._marks(key) | {b"crc32": crc, b"mtime_ns": b"%d" % modified}
         batch = pa.record_batch(lists, metadata=marks)
         whole = self._scratch / "whole"
         with pa.OSFile(str(whole), "wb") as sink:
@@ -115,13 +116,6 @@ def _mapped(path: Path) -> tuple[dict[str, np.ndarray], dict[bytes, bytes]]:
         raise ValueError("not a cache file")
     buffers = {name: batch[name].values.to_numpy() for name in batch.schema.names}
     return buffers, batch.schema.metadata or {}
-
-
-def _checksum(buffers: Iterable[np.ndarray]) -> bytes:
-    checksum = 0
-    for buffer in buffers:
-        checksum = zlib.crc32(buffer.data, checksum)
-    return b"%08x" % checksum
 
 
 def _digest(text: str) -> str:

@@ -1,12 +1,12 @@
 """A chain over a source of known size, worked out: what to read, and the plan for it."""
 
-import zlib
 from collections.abc import Generator
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from torch_ragged.io.checksum import checksum
 from torch_ragged.io.source import Source
 from torch_ragged.pipes.chain import Chain
 from torch_ragged.pipes.passes import Ticket
@@ -43,12 +43,12 @@ class Job:
         chain, groups = self._chain, self.planner.layout.groups
         marks: dict[str, Any] = {
             **self.source.identity(),
-            "sizes": _checksum(groups.rows, groups.nbytes, groups.cursor_bytes),
+            "sizes": checksum([groups.rows, groups.nbytes, groups.cursor_bytes]),
         }
         if chain.shuffle:
             marks |= {"seed": chain.shuffle.seed, "buffer_bytes": chain.shuffle.buffer_bytes}
         if self._lengths is not None:
-            marks["lengths"] = _checksum(self._lengths)
+            marks["lengths"] = checksum([self._lengths])
         if chain.packing:
             marks["pack"] = f"{chain.packing.length} {chain.packing.overflow}"
         return marks
@@ -88,10 +88,3 @@ def _check_fits(column: str, longest: int, what: str, limit: int, remedy: str) -
             f"A row of column {column!r} has {longest} items, and {what} is {limit}. "
             f"Raise it, {remedy}."
         )
-
-
-def _checksum(*arrays: np.ndarray) -> str:
-    checksum = 0
-    for array in arrays:
-        checksum = zlib.crc32(np.ascontiguousarray(array).data, checksum)
-    return f"{checksum:08x}"
