@@ -200,6 +200,12 @@ def test_take_on_the_cpu_serves_several_arrays_strided_ones_and_int32_rows():
     for given_rows in (rows, rows.astype(np.int32), rows.repeat(2)[::2]):
         taken = [array.tolist() for array in cpu.take(arrays, given_rows)]
         assert taken == [[4, 0, 4], [[4, 5], [0, 1], [4, 5]]]
+    assert cpu.take([np.arange(3)], rows[::-2])[0].tolist() == [2, 2]
+
+
+def test_take_on_the_cpu_never_copies_the_pointers_of_objects():
+    with pytest.raises(TypeError):
+        cpu.take([np.array(["a", None, "c"], object)], np.array([2, 0]))
 
 
 @given(columns(), st.booleans())
