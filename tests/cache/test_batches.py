@@ -128,7 +128,9 @@ def test_writing_to_a_batch_leaves_the_cache_alone(files, where):
     assert bits(pipe) == expected
 
 
-def test_a_pass_reuses_the_last_ones_memory_but_for_kept_batches(where):
+def test_a_pass_reuses_the_last_ones_memory_but_for_kept_batches(where, monkeypatch):
+    # Run sizes otherwise depend on timing, and a block serves only runs of about its size.
+    monkeypatch.setattr("torch_ragged.runtime.cutting._MOST_BATCHES", 1)
     rows = {"id": torch.arange(200_000)}
     pipe = tr.from_table(rows).cache(**where).shuffle().ragged_batch(10_000)
     kept = next(batches := iter(pipe))["id"]
